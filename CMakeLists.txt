@@ -17,6 +17,17 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 find_package(Threads REQUIRED)
 include(cmake/GuestLibrary.cmake)
 include(cmake/NvidiaHeaders.cmake)
+include(GNUInstallDirs)
+
+find_package(spdlog REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+# What the shim and the executable share.
+add_library(hangsight_shared INTERFACE)
+target_include_directories(hangsight_shared INTERFACE include)
+target_include_directories(hangsight_shared SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
+
+add_subdirectory(shim)
 
 if(BUILD_TESTING)
   enable_testing()

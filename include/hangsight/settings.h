@@ -1,0 +1,160 @@
+// The HANGSIGHT_ environment variables.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hangsight/setting_values.h"
+
+namespace hangsight {
+
+enum class Action { kStop, kError, kReport };
+enum class MarkLevel { kFull, kEnd, kOff };
+enum class LogLevel { kWarn, kInfo };
+
+struct Settings {
+  bool disabled = false;
+  std::optional<Duration> warn_after;
+  std::string directory;  // Empty means kDefaultDirectory.
+  std::optional<HostPort> address;
+  std::string token;
+  PortRange ports;
+  MarkLevel gpu = MarkLevel::kFull;
+  LogLevel log_level = LogLevel::kWarn;
+  std::string supervisor;  // The socket of `hangsight run`, which sets it.
+
+  // Checked, so that a template's mistakes show, but nothing acts on them.
+  Action action = Action::kStop;
+  Duration grace = std::chrono::seconds(120);
+  std::optional<Duration> hardware_limit;
+  std::optional<Duration> stall_limit;
+  bool nonfinite = false;
+  std::string on_finding;
+  std::optional<HostPort> metrics;
+};
+
+inline constexpr std::string_view kSettingPrefix = "HANGSIGHT_";
+inline constexpr std::string_view kDefaultDirectory = "hangsight-reports";
+
+namespace settings_detail {
+
+template <typename Field, typename Value>
+bool Assign(Field& field, const std::optional<Value>& value) {
+  if (value) field = *value;
+  return value.has_value();
+}
+
+template <auto field, auto parse>
+bool Parsed(Settings& settings, std::string_view text) {
+  return Assign(settings.*field, parse(text));
+}
+
+template <auto field>
+bool Verbatim(Settings& settings, std::string_view text) {
+  settings.*field = text;
+  return true;
+}
+
+template <auto field>
+bool Limit(Settings& settings, std::string_view text) {
+  return LowerCase(text) == "off" || Parsed<field, ParseDuration>(settings, text);
+}
+
+inline bool ReadAction(Settings& settings, std::string_view text) {
+  settings.action = Action::kReport;  // A typo must never end a job.
+  return Assign(settings.action, ParseChoice<Action>(text, {"stop", "error", "report"}));
+}
+
+inline bool ReadGpu(Settings& settings, std::string_view text) {
+  return Assign(settings.gpu, ParseChoice<MarkLevel>(text, {"full", "end", "off"}));
+}
+
+inline bool ReadLogLevel(Settings& settings, std::string_view text) {
+  return Assign(settings.log_level, ParseChoice<LogLevel>(text, {"warn", "info"}));
+}
+
+struct Rule {
+  std::string_view name;
+  std::string_view expected;
+  bool (*read)(Settings&, std::string_view);
+};
+
+inline constexpr std::string_view kDuration = "a duration such as 500ms, 30s, 1.5m or 2h";
+inline constexpr std::string_view kLimit = "off, or a duration such as 30s, 1.5m or 2h";
+
+inline constexpr std::array kRules = {
+    Rule{"ACTION", "stop, error or report", ReadAction},
+    Rule{"ADDR", "HOST:PORT", Parsed<&Settings::address, ParseHostPort>},
+    Rule{"DIR", "", Verbatim<&Settings::directory>},
+    Rule{"DISABLE", "0 or 1", Parsed<&Settings::disabled, ParseSwitch>},
+    Rule{"GPU", "full, end or off", ReadGpu},
+    Rule{"GRACE", kDuration, Parsed<&Settings::grace, ParseDuration>},
+    Rule{"HARDWARE_LIMIT", kLimit, Limit<&Settings::hardware_limit>},
+    Rule{"LOG_LEVEL", "warn or info", ReadLogLevel},
+    Rule{"METRICS", "HOST:PORT", Parsed<&Settings::metrics, ParseHostPort>},
+    Rule{"NONFINITE", "0 or 1", Parsed<&Settings::nonfinite, ParseSwitch>},
+    Rule{"ON_FINDING", "", Verbatim<&Settings::on_finding>},
+    Rule{"PORTS", "any, a port, or a range such as 29600-29700",
+         Parsed<&Settings::ports, ParsePortRange>},
+    Rule{"STALL_LIMIT", kLimit, Limit<&Settings::stall_limit>},
+    Rule{"SUPERVISOR", "", Verbatim<&Settings::supervisor>},
+    Rule{"TOKEN", "", Verbatim<&Settings::token>},
+    Rule{"WARN_AFTER", kDuration, Parsed<&Settings::warn_after, ParseDuration>},
+};
+
+}  // namespace settings_detail
+
+// Applies one variable. Returns what is wrong with it, if anything. An empty value means unset, as
+// job templates write `NAME=${NAME}`.
+inline std::optional<std::string> ApplySetting(Settings& settings, std::string_view name,
+                                               std::string_view value) {
+  value = Trim(value);
+  for (const auto& rule : settings_detail::kRules) {
+    if (name.substr(kSettingPrefix.size()) != rule.name) continue;
+    if (value.empty() || rule.read(settings, value)) return std::nullopt;
+    return std::string(name) + "=\"" + Printable(value) + "\" is not valid: expected " +
+           std::string(rule.expected);
+  }
+  // The value stays out of it: this may be a misspelt HANGSIGHT_TOKEN.
+  return Printable(name) + " is not a known setting";
+}
+
+// The NAME=value entries of an environment that are ours, sorted.
+inline std::vector<std::string> SettingEntries(char** environment) {
+  std::vector<std::string> entries;
+  for (char** entry = environment; entry != nullptr && *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with(kSettingPrefix)) entries.emplace_back(*entry);
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+struct SettingsAndProblems {
+  Settings settings;
+  std::vector<std::string> problems;
+};
+
+inline SettingsAndProblems ReadSettings(const std::vector<std::string>& entries) {
+  SettingsAndProblems read;
+  for (const std::string_view entry : entries) {
+    const size_t equals = entry.find('=');
+    if (equals == std::string_view::npos) continue;
+    const std::string_view name = entry.substr(0, equals);
+    if (auto problem = ApplySetting(read.settings, name, entry.substr(equals + 1))) {
+      read.problems.push_back(*problem +
+                              (name == "HANGSIGHT_ACTION" ? "; using report" : "; ignoring it"));
+    }
+  }
+  if (read.settings.address && read.settings.token.empty()) {
+    read.settings.address.reset();
+    read.problems.emplace_back("HANGSIGHT_ADDR needs a secret in HANGSIGHT_TOKEN; ignoring it");
+  }
+  return read;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,36 @@
+add_library(hangsight_shim SHARED
+  communicator.cpp
+  creation.cpp
+  cuda_driver.cpp
+  gpu_marks.cpp
+  hooks_calls.cpp
+  hooks_communicators.cpp
+  launch.cpp
+  launcher.cpp
+  log.cpp
+  mark_poller.cpp
+  real_nccl.cpp
+  registry.cpp
+  shim.cpp
+  stamp.cpp
+  watcher_link.cpp
+  watcher_spawn.cpp)
+set_target_properties(hangsight_shim PROPERTIES OUTPUT_NAME hangsight
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+make_guest_library(hangsight_shim ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(hangsight_shim PRIVATE LINKER:--no-undefined)
+target_include_directories(hangsight_shim PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers Threads::Threads
+  ${CMAKE_DL_LIBS})
+
+# Only spdlog's headers and flags: Debian's header-only target still links the shared fmt.
+target_include_directories(hangsight_shim SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(hangsight_shim PRIVATE FMT_HEADER_ONLY
+  $<FILTER:$<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_COMPILE_DEFINITIONS>,EXCLUDE,SHARED>)
+
+file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+set_source_files_properties(watcher_spawn.cpp PROPERTIES
+  COMPILE_DEFINITIONS INSTALLED_BIN_FROM_LIB="${bin_from_lib}")
+
+install(TARGETS hangsight_shim)

@@ -1,0 +1,172 @@
+#include "shim/communicator.h"
+
+#include <string_view>
+#include <utility>
+
+namespace hangsight::shim {
+
+using journal::State;
+
+journal::CommunicatorInfo Communicator::info() const {
+  const std::lock_guard lock(info_mutex_);
+  return info_;
+}
+
+void Communicator::SetState(State state) {
+  // A rank has left from the first step of its teardown, however many follow.
+  if (info_.state < State::kDestroying || state < State::kDestroying) info_.state_since = Now();
+  info_.state = state;
+  slot_.info.Store(info_);
+}
+
+void Communicator::BeginInit(const journal::CommunicatorInfo& info, uint32_t blind_spots) {
+  const std::scoped_lock lock(launch_mutex_, info_mutex_);
+  serial_ = info.serial;
+  closed_ = false;
+  calls_ = 0;
+  collectives_ = {};
+  barriers_ = {};
+  has_deferred_ = false;
+  initialising = true;
+  // The reader must never pair the slot's last identity with the counters of its next.
+  slot_.info.Store({});
+  slot_.returned = slot_.marked = 0;
+  for (auto& returned : slot_.barriers_returned) returned = 0;
+  slot_.blind_spots = blind_spots;
+  slot_.gpu.Store({});
+  info_ = info;
+  SetState(State::kInitialising);
+}
+
+bool Communicator::FinishInit(int rank, int size, int device, MarkLevel level) {
+  const std::lock_guard launch_lock(launch_mutex_);
+  // Nobody waits for a communicator of one.
+  const bool marks_work = level == MarkLevel::kOff || size == 1 || marks_.Start(device, level);
+  const std::lock_guard info_lock(info_mutex_);
+  info_.rank = rank;
+  info_.size = size;
+  info_.device = device;
+  info_.ready_at = Now();
+  if (info_.state == State::kInitialising) SetState(State::kReady);
+  return marks_work;
+}
+
+void Communicator::FailInit(ncclResult_t result, const char* error) {
+  const std::lock_guard lock(info_mutex_);
+  info_.init_result = result;
+  std::string_view(error).copy(info_.init_error.data(), info_.init_error.size() - 1);
+  SetState(State::kInitFailed);
+}
+
+Communicator::Sequence& Communicator::SequenceOf(const Signature& signature) {
+  if (!IsPointToPoint(signature.op)) return collectives_;
+  return pairs_[int64_t{signature.peer} * 2 + (signature.op == Op::kSend ? 1 : 0)];
+}
+
+void Communicator::Append(const Call& call, const Sequence& sequence, journal::Record record) {
+  record.signature = call.signature;
+  record.time = Now();
+  record.seq = sequence.count;
+  record.hash = sequence.hash;
+  record.stream = reinterpret_cast<uintptr_t>(call.stream);
+  record.communicator = serial_;
+  journal_.Append(record);
+}
+
+void Communicator::Enter(const Call& call, Launch& launch) {
+  const std::lock_guard lock(launch_mutex_);
+  Sequence& sequence = SequenceOf(call.signature);
+  sequence.hash += HashCall(call.signature, ++sequence.count);
+  launch.last = ++calls_;
+  if (launch.first == 0) launch.first = launch.last;
+  Append(call, sequence,
+         {.index = calls_, .group_position = static_cast<uint16_t>(launch.last - launch.first)});
+}
+
+void Communicator::Retract(const Call& call) {
+  const std::lock_guard lock(launch_mutex_);
+  Sequence& sequence = SequenceOf(call.signature);
+  Append(call, sequence, {.index = calls_--, .retracted = 1});
+  sequence.hash -= HashCall(call.signature, sequence.count--);
+}
+
+void Communicator::BeforeLaunch(const Launch& launch) {
+  const std::lock_guard lock(launch_mutex_);
+  has_deferred_.store(false, std::memory_order_relaxed);
+  marks_.Open(launch.stream, launch.exact);
+}
+
+void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
+  if (!Accepted(result)) {
+    if (!Refused(result)) AddBlindSpot(journal::kLaunchFailed);
+    return;
+  }
+  const std::lock_guard lock(launch_mutex_);
+  if (result == ncclSuccess) {
+    marks_.Close(launch.first, launch.last);
+  } else {
+    // A mark made now would come before the work, and report it finished.
+    deferred_ = launch;
+    deferred_thread_ = pthread_self();
+    has_deferred_ = true;
+  }
+  slot_.returned.store(launch.last, std::memory_order_release);
+}
+
+void Communicator::OnSettled() {
+  if (!has_deferred_.load(std::memory_order_acquire)) return;
+  const std::lock_guard lock(launch_mutex_);
+  // On another thread the stream handle may mean another stream, and from now on it may be freed.
+  if (has_deferred_.exchange(false) && pthread_equal(deferred_thread_, pthread_self()) != 0) {
+    marks_.Close(deferred_.first, deferred_.last);
+  }
+}
+
+uint64_t Communicator::EnterBarrier(Op op) {
+  const std::lock_guard lock(launch_mutex_);
+  Sequence& sequence = barriers_[BarrierIndex(op)];
+  ++sequence.count;
+  Append({.signature = {.op = op}}, sequence, {});
+  return sequence.count;
+}
+
+void Communicator::LeaveBarrier(Op op, ncclResult_t result) {
+  const std::lock_guard lock(launch_mutex_);
+  Sequence& sequence = barriers_[BarrierIndex(op)];
+  if (Refused(result)) {
+    Append({.signature = {.op = op}}, sequence, {.retracted = 1});
+    --sequence.count;
+  } else {
+    ++slot_.barriers_returned[BarrierIndex(op)];
+  }
+}
+
+void Communicator::BeginDestroy() {
+  const std::lock_guard lock(info_mutex_);
+  if (info_.state == State::kReady) SetState(State::kDestroying);
+}
+
+void Communicator::CancelDestroy() {
+  const std::lock_guard lock(info_mutex_);
+  if (info_.state == State::kDestroying) SetState(State::kReady);
+}
+
+void Communicator::BeginAbort() {
+  marks_.Freeze();
+  const std::lock_guard lock(info_mutex_);
+  if (info_.state != State::kInitFailed) SetState(State::kAborted);
+}
+
+bool Communicator::Close() {
+  const std::lock_guard launch_lock(launch_mutex_);
+  if (std::exchange(closed_, true)) return false;
+  marks_.Release();
+  pairs_ = {};
+  const std::lock_guard info_lock(info_mutex_);
+  if (info_.state != State::kAborted && info_.state != State::kInitFailed) {
+    SetState(State::kDestroyed);
+  }
+  return true;
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "hangsight/journal.h"
+#include "shim/gpu_marks.h"
+#include "shim/nccl_api.h"
+
+namespace hangsight::shim {
+
+class Communicator;
+
+// One collective, send or receive on its way to NCCL.
+struct Call {
+  Communicator* communicator = nullptr;
+  Signature signature;
+  cudaStream_t stream = nullptr;
+};
+
+// The calls that one communicator puts on the GPU together: one call, or its part of a group.
+struct Launch {
+  Communicator* communicator = nullptr;
+  cudaStream_t stream = nullptr;
+  bool exact = true;  // Nothing but that stream's earlier work comes before it.
+  uint64_t first = 0;
+  uint64_t last = 0;
+};
+
+// This process's side of one NCCL communicator, and the only writer of its slot in the journal.
+// Objects are reused but never freed, so a stale pointer is harmless.
+class Communicator {
+ public:
+  Communicator(journal::Journal& journal, journal::Communicator& slot)
+      : journal_(journal), slot_(slot), marks_(slot) {}
+
+  void BeginInit(const journal::CommunicatorInfo& info, uint32_t blind_spots);
+  // Returns whether GPU marks could be started.
+  bool FinishInit(int rank, int size, int device, MarkLevel level);
+  void FailInit(ncclResult_t result, const char* error);
+
+  // Numbers the call, journals it, and adds it to `launch`.
+  void Enter(const Call& call, Launch& launch);
+  // Undoes the latest Enter.
+  void Retract(const Call& call);
+  void BeforeLaunch(const Launch& launch);
+  void AfterLaunch(const Launch& launch, ncclResult_t result);
+  // The application saw that no call is in progress, so a background launch has been made.
+  void OnSettled();
+
+  // Returns how many barriers of this kind have been entered.
+  uint64_t EnterBarrier(Op op);
+  void LeaveBarrier(Op op, ncclResult_t result);
+
+  void BeginDestroy();
+  void CancelDestroy();
+  // Takes no lock that is held during driver calls: it is how applications escape from a hang.
+  void BeginAbort();
+  // Returns false if another thread already has.
+  bool Close();
+
+  void AddBlindSpot(journal::BlindSpot spot) { slot_.blind_spots |= spot; }
+  uint32_t blind_spots() const { return slot_.blind_spots; }
+  journal::CommunicatorInfo info() const;
+  GpuMarks& marks() { return marks_; }
+
+  std::atomic<ncclComm_t> handle = nullptr;
+  std::atomic<bool> initialising = false;
+
+ private:
+  struct Sequence {
+    uint64_t count = 0;
+    uint64_t hash = 0;
+  };
+
+  Sequence& SequenceOf(const Signature& signature);
+  void Append(const Call& call, const Sequence& sequence, journal::Record record);
+  void SetState(journal::State state);
+
+  journal::Journal& journal_;
+  journal::Communicator& slot_;
+
+  mutable std::mutex info_mutex_;
+  journal::CommunicatorInfo info_;
+
+  // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
+  std::mutex launch_mutex_;
+  uint32_t serial_ = 0;
+  bool closed_ = true;
+  uint64_t calls_ = 0;
+  Sequence collectives_;
+  std::array<Sequence, kBarrierOps> barriers_;
+  std::unordered_map<int64_t, Sequence> pairs_;
+  GpuMarks marks_;
+
+  std::atomic<bool> has_deferred_ = false;
+  Launch deferred_;
+  pthread_t deferred_thread_{};
+};
+
+}  // namespace hangsight::shim

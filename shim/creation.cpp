@@ -1,0 +1,162 @@
+#include "shim/creation.h"
+
+#include <sys/random.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+
+#include "shim/launcher.h"
+#include "shim/log.h"
+#include "shim/real_nccl.h"
+#include "shim/shim.h"
+#include "shim/stamp.h"
+
+namespace hangsight::shim {
+namespace {
+
+enum Derivation { kSplit = 1, kShrink, kGrow };
+
+// ncclConfig_t only ever grows at its end, and an older caller's has no name.
+std::string_view NameIn(const ncclConfig_t* config) {
+  const bool has_name = config != nullptr && config->magic == 0xcafebeef &&
+                        config->size >= offsetof(ncclConfig_t, commName) + sizeof(const char*) &&
+                        config->version >= NCCL_VERSION(2, 27, 0) && config->commName != nullptr;
+  return has_name ? config->commName : "";
+}
+
+// The caller's variable may be gone by the time that we look. This turns that into an error.
+ncclComm_t ReadSafely(ncclComm_t* output) {
+  ncclComm_t handle = nullptr;
+  const iovec to{&handle, sizeof(ncclComm_t)};
+  const iovec from{output, sizeof(ncclComm_t)};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) > 0 ? handle : nullptr;
+}
+
+Creation ChildOf(const Communicator& parent, uint64_t derivation) {
+  const journal::CommunicatorInfo info = parent.info();
+  return {.info = {.key = HashOf(info.key, derivation), .device = info.device},
+          .blind_spots = parent.blind_spots() & journal::kRepeatedId};
+}
+
+int Ask(decltype(&ncclCommCount) query, ncclComm_t handle) {
+  int value = -1;
+  return query != nullptr && query(handle, &value) == ncclSuccess ? value : -1;
+}
+
+}  // namespace
+
+// `member` keeps apart the ranks that one process has in the same communicator.
+void Creations::CountOccurrence(Creation& creation, uint64_t member) {
+  const std::lock_guard lock(mutex_);
+  creation.repeated = HashOf(creation.info.key, member);
+  creation.info.key = HashOf(creation.info.key, occurrences_[creation.repeated]++);
+}
+
+Creation Creations::FromId(const ncclUniqueId& id, int size, int rank) {
+  Creation creation{.info = {.key = XXH3_64bits(&id, sizeof id), .rank = rank, .size = size}};
+  if (const auto stamp = ReadStamp(id)) {
+    creation.info.meeting_point = *stamp;
+  } else if (IdsRepeat()) {
+    creation.info.key = HashOf(creation.info.key, size);
+    creation.blind_spots = journal::kRepeatedId;
+    CountOccurrence(creation, rank);
+  }
+  return creation;
+}
+
+Creation Creations::FromSplit(Communicator& parent, int color) {
+  Creation creation = ChildOf(parent, HashOf(kSplit, parent.EnterBarrier(Op::kSplit), color));
+  creation.split_parent = &parent;
+  return creation;
+}
+
+// Excluded ranks never make the call, so it is counted for each list rather than for the parent.
+Creation Creations::FromShrink(Communicator& parent, std::vector<int> excluded) {
+  std::sort(excluded.begin(), excluded.end());
+  const uint64_t list = XXH3_64bits(excluded.data(), excluded.size() * sizeof(int));
+  Creation creation = ChildOf(parent, HashOf(kShrink, list));
+  CountOccurrence(creation, parent.info().rank);
+  return creation;
+}
+
+// Newcomers have only the id and most old ranks only the parent, so each side sees the other as
+// unwatched.
+Creation Creations::FromGrow(Communicator& parent, int size) {
+  Creation creation = ChildOf(parent, HashOf(kGrow, size));
+  CountOccurrence(creation, parent.info().rank);
+  return creation;
+}
+
+uint64_t Creations::UniqueKey() {
+  uint64_t key = 0;
+  return getentropy(&key, sizeof key) == 0 ? key : HashOf(getpid(), Now().count());
+}
+
+void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
+  // Ray sets the rank after the process has started.
+  shim_.journal.launcher_rank = LauncherRank();
+  if (creation.output == nullptr) return;
+  NameIn(config).copy(creation.info.name.data(), creation.info.name.size() - 1);
+  creation.communicator = shim_.registry.Add(creation.info, creation.blind_spots);
+  if (creation.communicator == nullptr) {
+    Warn("a process has more than " + std::to_string(journal::kCommunicators) +
+         " communicators; the rest are not watched");
+  }
+}
+
+void Creations::Finish(const Creation& creation, ncclResult_t result) {
+  if (creation.split_parent != nullptr) creation.split_parent->LeaveBarrier(Op::kSplit, result);
+  if (Refused(result) && creation.repeated != 0) {
+    const std::lock_guard lock(mutex_);
+    --occurrences_[creation.repeated];
+  }
+  Communicator* communicator = creation.communicator;
+  if (communicator == nullptr) return;
+  if (!Accepted(result)) {
+    communicator->FailInit(result, RealLastError());
+    shim_.registry.Remove(*communicator);
+  } else if (ncclComm_t handle = __atomic_load_n(creation.output, __ATOMIC_ACQUIRE)) {
+    shim_.registry.Bind(*communicator, handle);
+    if (result == ncclSuccess) MakeReady(*communicator);
+  } else {
+    // A non-blocking split writes its handle later, even if it answered ncclSuccess.
+    const std::lock_guard lock(mutex_);
+    awaiting_handle_.push_back(creation);
+  }
+}
+
+Communicator* Creations::Find(ncclComm_t handle) {
+  if (handle == nullptr) return nullptr;
+  if (Communicator* known = shim_.registry.Find(handle)) return known;
+  const std::lock_guard lock(mutex_);
+  // Newest first, since a caller may have used one variable for several.
+  const auto found = std::find_if(
+      awaiting_handle_.rbegin(), awaiting_handle_.rend(),
+      [handle](const Creation& creation) { return ReadSafely(creation.output) == handle; });
+  if (found == awaiting_handle_.rend()) return nullptr;
+  Communicator* communicator = found->communicator;
+  awaiting_handle_.erase(std::next(found).base());
+  shim_.registry.Bind(*communicator, handle);
+  return communicator;
+}
+
+void Creations::MakeReady(Communicator& communicator) {
+  if (!communicator.initialising.exchange(false)) return;
+  ncclComm_t handle = communicator.handle;
+  const int size = Ask(REAL_UNWRAPPED(ncclCommCount), handle);
+  if (size < 0) {
+    communicator.initialising = true;
+    return;
+  }
+  const MarkLevel level = shim_.settings.gpu;
+  if (!communicator.FinishInit(Ask(REAL_UNWRAPPED(ncclCommUserRank), handle), size,
+                               Ask(REAL_UNWRAPPED(ncclCommCuDevice), handle), level)) {
+    Warn("cannot use the CUDA driver to follow the GPU; hangs are reported but not proven");
+  } else if (level != MarkLevel::kOff) {
+    shim_.StartPolling();
+  }
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "shim/communicator.h"
+
+namespace hangsight::shim {
+
+class Shim;
+
+// A communicator that the application has asked for.
+struct Creation {
+  journal::CommunicatorInfo info;
+  uint32_t blind_spots = 0;
+  ncclComm_t* output = nullptr;          // Null if the caller joins nothing.
+  Communicator* split_parent = nullptr;  // Stays inside its split until this has returned.
+  uint64_t repeated = 0;                 // The counter that made its key unique, if one did.
+  Communicator* communicator = nullptr;
+};
+
+// Gives each new communicator a key that all its members arrive at, and follows it until it is
+// ready. NCCL may finish the job later than the call: at the end of a group, or in the background.
+class Creations {
+ public:
+  explicit Creations(Shim& shim) : shim_(shim) {}
+
+  Creation FromId(const ncclUniqueId& id, int size, int rank);
+  Creation FromSplit(Communicator& parent, int color);
+  Creation FromShrink(Communicator& parent, std::vector<int> excluded);
+  Creation FromGrow(Communicator& parent, int size);
+  uint64_t UniqueKey();
+
+  void Begin(Creation& creation, const ncclConfig_t* config);
+  // With the result of the call, or of the group that it was in.
+  void Finish(const Creation& creation, ncclResult_t result);
+
+  // The communicator behind a handle that the application is using.
+  Communicator* Find(ncclComm_t handle);
+  // Asks NCCL for rank, size and device, which it answers only once the communicator is ready.
+  void MakeReady(Communicator& communicator);
+
+ private:
+  void CountOccurrence(Creation& creation, uint64_t member);
+
+  Shim& shim_;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, uint64_t> occurrences_;
+  std::vector<Creation> awaiting_handle_;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "hangsight/journal.h"
+#include "hangsight/settings.h"
+#include "shim/cuda_driver.h"
+
+namespace hangsight::shim {
+
+// CUDA events around one communicator's launches, which tell when its GPU reached and finished
+// each. The launching side (Start, Open, Close, Release) is serialised by the caller, and never
+// waits for the poller until Release.
+class GpuMarks {
+ public:
+  explicit GpuMarks(journal::Communicator& slot) : slot_(slot) {}
+
+  // False if the driver cannot be used, in which case nothing is ever marked.
+  bool Start(int device, MarkLevel level);
+
+  // Before NCCL launches on `stream`. `exact` says that the launch starts as soon as this one
+  // stream gets there.
+  void Open(CUstream stream, bool exact);
+
+  // Once the calls with these indexes are on the stream.
+  void Close(uint64_t first, uint64_t last);
+
+  // An abort makes cancelled work look finished, so nothing seen after it counts.
+  void Freeze() { frozen_ = true; }
+
+  // Publishes the GPU's progress. Returns whether any launch is still unfinished.
+  bool Poll();
+
+  void Release();
+
+  int device() const { return device_; }
+
+ private:
+  struct Mark {
+    CUevent begin = nullptr;
+    CUevent end = nullptr;
+    bool has_begin = false;
+    uint64_t first = 0;
+    uint64_t last = 0;
+  };
+
+  // When the host is further ahead than this, its newest launches go unmarked.
+  static constexpr size_t kCapacity = 2048;
+
+  Mark& At(uint64_t position) { return ring_[position % kCapacity]; }
+  bool Record(CUevent& event);
+  void Advance();
+
+  journal::Communicator& slot_;
+  const CudaDriver* driver_ = nullptr;
+  CUcontext context_ = nullptr;
+  int device_ = -1;
+  bool mark_begin_ = false;
+  std::vector<Mark> ring_;
+
+  // Marks in [recycled_, finished_) have events to spare; those in [finished_, closed_) are
+  // pending.
+  uint64_t recycled_ = 0;
+  std::atomic<uint64_t> finished_ = 0;
+  std::atomic<uint64_t> closed_ = 0;
+  std::atomic<bool> frozen_ = false;
+
+  bool open_ = false;
+  CUstream open_stream_ = nullptr;
+
+  std::mutex poll_mutex_;
+  journal::GpuProgress progress_;
+};
+
+}  // namespace hangsight::shim

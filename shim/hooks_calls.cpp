@@ -1,0 +1,158 @@
+// The exported wrappers for collectives, sends, receives and groups.
+
+#include <algorithm>
+
+#include "shim/launch.h"
+#include "shim/real_nccl.h"
+
+namespace hangsight::shim {
+namespace {
+
+Signature Describe(Op op, size_t count, ncclDataType_t dtype, int peer = 0,
+                   ncclRedOp_t reduction = ncclSum) {
+  return {.count = count,
+          .peer = peer,
+          .op = op,
+          .dtype = static_cast<uint8_t>(dtype),
+          .reduction = static_cast<uint8_t>(std::min<unsigned>(reduction, kPreMulSum))};
+}
+
+template <typename Forward>
+ncclResult_t EndGroup(bool launches, Forward forward) {
+  const HookScope scope;
+  if (scope.nested() || thread_state.group_depth == 0 || --thread_state.group_depth > 0 ||
+      thread_state.group == nullptr) {
+    return forward();
+  }
+  Group& group = *thread_state.group;
+  if (!launches) group.calls.clear();
+  WithShim([&](Shim&) { BeginGroupLaunch(group); });
+  const ncclResult_t result = forward();
+  WithShim([&](Shim& shim) {
+    FinishLaunch(group.calls, group.launches, result);
+    for (const Creation& creation : group.creations) shim.creations.Finish(creation, result);
+  });
+  ForgetOpenGroup();
+  return result;
+}
+
+// Traffic that has no counterpart to compare it with.
+void NoteOneSided(ncclComm_t handle) {
+  WithShim([&](Shim& shim) {
+    if (Communicator* communicator = shim.creations.Find(handle)) {
+      communicator->AddBlindSpot(journal::kOneSided);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace hangsight::shim
+
+using hangsight::Op;
+using namespace hangsight::shim;
+
+// Defines a collective and its `Config` twin, which takes one more argument.
+#define COLLECTIVE(name, signature, parameters, arguments)                                      \
+  ncclResult_t name(UNPACK parameters, ncclComm_t comm, cudaStream_t stream) {                  \
+    return Enqueue(signature, comm, stream,                                                     \
+                   [&] { return REAL(name, UNPACK arguments, comm, stream); });                 \
+  }                                                                                             \
+  ncclResult_t name##Config(UNPACK parameters, ncclComm_t comm, cudaStream_t stream,            \
+                            const ncclCollConfig_t* config) {                                   \
+    return Enqueue(signature, comm, stream,                                                     \
+                   [&] { return REAL(name##Config, UNPACK arguments, comm, stream, config); }); \
+  }
+#define UNPACK(...) __VA_ARGS__
+
+extern "C" {
+
+COLLECTIVE(ncclAllReduce, Describe(Op::kAllReduce, count, dtype, 0, op),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, ncclRedOp_t op),
+           (in, out, count, dtype, op))
+
+COLLECTIVE(ncclReduceScatter, Describe(Op::kReduceScatter, count, dtype, 0, op),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, ncclRedOp_t op),
+           (in, out, count, dtype, op))
+
+COLLECTIVE(ncclReduce, Describe(Op::kReduce, count, dtype, root, op),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, ncclRedOp_t op,
+            int root),
+           (in, out, count, dtype, op, root))
+
+COLLECTIVE(ncclBroadcast, Describe(Op::kBroadcast, count, dtype, root),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, int root),
+           (in, out, count, dtype, root))
+
+COLLECTIVE(ncclGather, Describe(Op::kGather, count, dtype, root),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, int root),
+           (in, out, count, dtype, root))
+
+COLLECTIVE(ncclScatter, Describe(Op::kScatter, count, dtype, root),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype, int root),
+           (in, out, count, dtype, root))
+
+COLLECTIVE(ncclAllGather, Describe(Op::kAllGather, count, dtype),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype), (in, out, count, dtype))
+
+COLLECTIVE(ncclAlltoAll, Describe(Op::kAllToAll, count, dtype),
+           (const void* in, void* out, size_t count, ncclDataType_t dtype), (in, out, count, dtype))
+
+ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t dtype, int root, ncclComm_t comm,
+                       cudaStream_t stream) {
+  return Enqueue(Describe(Op::kBroadcast, count, dtype, root), comm, stream,
+                 [&] { return REAL(ncclBcast, buffer, count, dtype, root, comm, stream); });
+}
+
+ncclResult_t ncclSend(const void* in, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Enqueue(Describe(Op::kSend, count, dtype, peer), comm, stream,
+                 [&] { return REAL(ncclSend, in, count, dtype, peer, comm, stream); });
+}
+
+ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Enqueue(Describe(Op::kRecv, count, dtype, peer), comm, stream,
+                 [&] { return REAL(ncclRecv, out, count, dtype, peer, comm, stream); });
+}
+
+ncclResult_t ncclGroupStart() {
+  const HookScope scope;
+  const ncclResult_t result = REAL(ncclGroupStart);
+  if (!scope.nested() && result == ncclSuccess) ++thread_state.group_depth;
+  return result;
+}
+
+ncclResult_t ncclGroupEnd() {
+  return EndGroup(true, [] { return REAL(ncclGroupEnd); });
+}
+
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* info) {
+  return EndGroup(false, [&] { return REAL(ncclGroupSimulateEnd, info); });
+}
+
+ncclResult_t ncclPutSignal(const void* in, size_t count, ncclDataType_t dtype, int peer,
+                           ncclWindow_t window, size_t offset, int signal, int context,
+                           unsigned int flags, ncclComm_t comm, cudaStream_t stream) {
+  NoteOneSided(comm);
+  return REAL(ncclPutSignal, in, count, dtype, peer, window, offset, signal, context, flags, comm,
+              stream);
+}
+
+ncclResult_t ncclSignal(int peer, int signal, int context, unsigned int flags, ncclComm_t comm,
+                        cudaStream_t stream) {
+  NoteOneSided(comm);
+  return REAL(ncclSignal, peer, signal, context, flags, comm, stream);
+}
+
+ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
+                            cudaStream_t stream) {
+  NoteOneSided(comm);
+  return REAL(ncclWaitSignal, count, signals, comm, stream);
+}
+
+ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void* requirements, void* device_comm) {
+  NoteOneSided(comm);
+  return REAL(ncclDevCommCreate, comm, requirements, device_comm);
+}
+
+}  // extern "C"

@@ -1,0 +1,249 @@
+// The exported wrappers that make and end communicators.
+
+#include <vector>
+
+#include "shim/launch.h"
+#include "shim/real_nccl.h"
+#include "shim/stamp.h"
+
+namespace hangsight::shim {
+namespace {
+
+template <typename Forward>
+ncclResult_t MakeId(ncclUniqueId* id, Forward forward) {
+  const HookScope scope;
+  const ncclResult_t result = forward();
+  if (scope.nested() || result != ncclSuccess) return result;
+  Shim::Activate();
+  WithShim([&](Shim& shim) {
+    if (shim.settings.address) return;
+    int version = 0;
+    if (const auto get_version = REAL_UNWRAPPED(ncclGetVersion)) get_version(&version);
+    const auto interface = StampableInterface(*id, version);
+    if (!interface) return;
+    if (const auto contact = shim.watcher.ContactOn(*interface, shim.settings.ports)) {
+      WriteStamp(*id, *contact);
+    }
+  });
+  return result;
+}
+
+// `describe` appends the creations that the call asks for.
+template <typename Describe, typename Forward>
+ncclResult_t Create(const ncclConfig_t* config, Describe describe, Forward forward) {
+  const HookScope scope;
+  if (scope.nested()) return forward();
+  Shim::Activate();
+  std::vector<Creation> creations;
+  WithShim([&](Shim& shim) {
+    describe(shim.creations, creations);
+    for (Creation& creation : creations) shim.creations.Begin(creation, config);
+  });
+  const ncclResult_t result = forward();
+  WithShim([&](Shim& shim) {
+    for (const Creation& creation : creations) {
+      if (thread_state.group_depth > 0 && Accepted(result)) {
+        OpenGroup().creations.push_back(creation);
+      } else {
+        shim.creations.Finish(creation, result);
+      }
+    }
+  });
+  return result;
+}
+
+template <typename Forward>
+ncclResult_t CreateFromId(const ncclUniqueId* id, int size, int rank, ncclComm_t* output,
+                          const ncclConfig_t* config, Forward forward) {
+  const auto describe = [&](Creations& all, std::vector<Creation>& creations) {
+    if (id != nullptr) creations.emplace_back(all.FromId(*id, size, rank)).output = output;
+  };
+  return Create(config, describe, forward);
+}
+
+template <typename Derive, typename Forward>
+ncclResult_t CreateChild(ncclComm_t parent, ncclComm_t* output, const ncclConfig_t* config,
+                         Derive derive, Forward forward) {
+  const auto describe = [&](Creations& all, std::vector<Creation>& creations) {
+    if (Communicator* known = all.Find(parent)) {
+      creations.emplace_back(derive(all, *known)).output = output;
+    }
+  };
+  return Create(config, describe, forward);
+}
+
+// Runs `before` and `after` around the call, if we know its communicator.
+template <typename Before, typename Forward, typename After>
+ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After after) {
+  const HookScope scope;
+  if (scope.nested()) return forward();
+  Communicator* communicator = nullptr;
+  WithShim([&](Shim& shim) {
+    communicator = shim.creations.Find(handle);
+    if (communicator != nullptr) before(*communicator);
+  });
+  const ncclResult_t result = forward();
+  if (communicator != nullptr) {
+    WithShim([&](Shim& shim) { after(shim, *communicator, result); });
+  }
+  return result;
+}
+
+template <typename Forward>
+ncclResult_t Barrier(Op op, ncclComm_t handle, Forward forward) {
+  return Around(
+      handle, [op](Communicator& communicator) { communicator.EnterBarrier(op); }, forward,
+      [op](Shim&, Communicator& communicator, ncclResult_t result) {
+        communicator.LeaveBarrier(op, result);
+      });
+}
+
+void BeginDestroy(Communicator& communicator) {
+  communicator.BeginDestroy();
+}
+
+void BeginAbort(Communicator& communicator) {
+  communicator.BeginAbort();
+}
+
+void AfterFinalize(Shim&, Communicator& communicator, ncclResult_t result) {
+  if (Refused(result)) communicator.CancelDestroy();
+}
+
+void AfterFree(Shim& shim, Communicator& communicator, ncclResult_t result) {
+  if (Refused(result)) {
+    communicator.CancelDestroy();
+  } else {
+    shim.registry.Remove(communicator);
+  }
+}
+
+}  // namespace
+}  // namespace hangsight::shim
+
+using hangsight::Op;
+using namespace hangsight::shim;
+
+extern "C" {
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  return MakeId(id, [&] { return REAL(ncclGetUniqueId, id); });
+}
+
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
+  return MakeId(id, [&] { return REAL(ncclCommGetUniqueId, comm, id); });
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+  return CreateFromId(&id, size, rank, comm, nullptr,
+                      [&] { return REAL(ncclCommInitRank, comm, size, id, rank); });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  return CreateFromId(&id, size, rank, comm, config,
+                      [&] { return REAL(ncclCommInitRankConfig, comm, size, id, rank, config); });
+}
+
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int size, int rank, int id_count,
+                                      ncclUniqueId* ids, ncclConfig_t* config) {
+  // Like NCCL, we know the communicator by its first id.
+  return CreateFromId(id_count > 0 ? ids : nullptr, size, rank, comm, config, [&] {
+    return REAL(ncclCommInitRankScalable, comm, size, rank, id_count, ids, config);
+  });
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
+  const auto describe = [&](Creations& all, std::vector<Creation>& creations) {
+    constexpr int kMoreGpusThanAnyHost = 1024;
+    if (comms == nullptr || size > kMoreGpusThanAnyHost) return;
+    const uint64_t key = all.UniqueKey();
+    for (int rank = 0; rank < size; ++rank) {
+      const int device = devices != nullptr ? devices[rank] : rank;
+      creations.push_back({.info = {.key = key, .rank = rank, .size = size, .device = device},
+                           .output = comms + rank});
+    }
+  };
+  return Create(nullptr, describe, [&] { return REAL(ncclCommInitAll, comms, size, devices); });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
+                           ncclConfig_t* config) {
+  return CreateChild(
+      comm, color == NCCL_SPLIT_NOCOLOR ? nullptr : child, config,
+      [&](Creations& all, Communicator& parent) { return all.FromSplit(parent, color); },
+      [&] { return REAL(ncclCommSplit, comm, color, key, child, config); });
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* child,
+                            ncclConfig_t* config, int flags) {
+  const auto derive = [&](Creations& all, Communicator& parent) {
+    if ((flags & NCCL_SHRINK_ABORT) != 0) parent.BeginAbort();
+    const bool listed = excluded != nullptr && count > 0 && count < parent.info().size;
+    return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)));
+  };
+  return CreateChild(comm, child, config, derive, [&] {
+    return REAL(ncclCommShrink, comm, excluded, count, child, config, flags);
+  });
+}
+
+ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank,
+                          ncclComm_t* grown, ncclConfig_t* config) {
+  const auto forward = [&] { return REAL(ncclCommGrow, comm, size, id, rank, grown, config); };
+  if (comm == nullptr) return CreateFromId(id, size, rank, grown, config, forward);
+  return CreateChild(
+      comm, grown, config,
+      [&](Creations& all, Communicator& parent) { return all.FromGrow(parent, size); }, forward);
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size,
+                                    ncclWindow_t* window, int flags) {
+  return Barrier(Op::kWindowRegister, comm,
+                 [&] { return REAL(ncclCommWindowRegister, comm, buffer, size, window, flags); });
+}
+
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
+  return Barrier(Op::kSuspend, comm, [&] { return REAL(ncclCommSuspend, comm, flags); });
+}
+
+ncclResult_t ncclCommResume(ncclComm_t comm) {
+  return Barrier(Op::kResume, comm, [&] { return REAL(ncclCommResume, comm); });
+}
+
+// We never ask this ourselves: it joins NCCL's background job, so it is not a pure read.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
+  const auto after = [&](Shim& shim, Communicator& communicator, ncclResult_t result) {
+    if (result != ncclSuccess || *status == ncclInProgress) return;
+    if (*status == ncclSuccess) {
+      shim.creations.MakeReady(communicator);
+      communicator.OnSettled();
+    } else if (communicator.initialising.exchange(false)) {
+      communicator.FailInit(*status, RealLastError());
+    }
+  };
+  return Around(
+      comm, [](Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); }, after);
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return Around(
+      comm, BeginDestroy, [&] { return REAL(ncclCommFinalize, comm); }, AfterFinalize);
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return Around(
+      comm, BeginDestroy, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  return Around(
+      comm, BeginAbort, [&] { return REAL(ncclCommAbort, comm); }, AfterFree);
+}
+
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
+  return Around(
+      comm, BeginAbort, [&] { return REAL(ncclCommRevoke, comm, flags); },
+      [](Shim&, Communicator&, ncclResult_t) {});
+}
+
+}  // extern "C"

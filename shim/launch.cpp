@@ -1,0 +1,70 @@
+#include "shim/launch.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+namespace hangsight::shim {
+
+Group& OpenGroup() {
+  if (thread_state.group == nullptr) {
+    static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
+      pthread_key_t made{};
+      const auto free_group = [](void*) { delete std::exchange(thread_state.group, nullptr); };
+      return pthread_key_create(&made, free_group) == 0 ? std::optional(made) : std::nullopt;
+    }();
+    thread_state.group = new Group;
+    if (key) pthread_setspecific(*key, thread_state.group);
+  }
+  return *thread_state.group;
+}
+
+void ForgetOpenGroup() {
+  if (Group* group = thread_state.group) {
+    group->calls.clear();
+    group->launches.clear();
+    group->creations.clear();
+  }
+}
+
+Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature) {
+  // NCCL drops an empty collective, so ranks need not agree on those. An empty send counts.
+  if (signature.count == 0 && !IsPointToPoint(signature.op)) return nullptr;
+  Communicator* communicator = shim.creations.Find(handle);
+  if (communicator != nullptr && communicator->initialising.load(std::memory_order_relaxed)) {
+    shim.creations.MakeReady(*communicator);
+  }
+  return communicator;
+}
+
+void BeginGroupLaunch(Group& group) {
+  std::vector<Launch>& launches = group.launches;
+  for (const Call& call : group.calls) {
+    auto launch = std::find_if(launches.begin(), launches.end(), [&](const Launch& other) {
+      return other.communicator == call.communicator;
+    });
+    if (launch == launches.end())
+      launch = launches.insert(launch, {call.communicator, call.stream});
+    if (call.stream != launch->stream) launch->exact = false;
+    call.communicator->Enter(call, *launch);
+  }
+  for (Launch& launch : launches) {
+    // NCCL chooses the order of communicators that share a stream.
+    for (const Launch& other : launches) {
+      if (&other != &launch && other.stream == launch.stream &&
+          other.communicator->marks().device() == launch.communicator->marks().device()) {
+        launch.exact = false;
+      }
+    }
+    launch.communicator->BeforeLaunch(launch);
+  }
+}
+
+void FinishLaunch(std::span<const Call> calls, std::span<const Launch> launches,
+                  ncclResult_t result) {
+  for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, result);
+  if (Accepted(result)) return;
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) call->communicator->Retract(*call);
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,79 @@
+// Follows each thread's calls and groups up to the moment that NCCL launches them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shim/communicator.h"
+#include "shim/creation.h"
+#include "shim/shim.h"
+
+namespace hangsight::shim {
+
+// Calls in an open group have not been made yet, as far as other ranks can tell.
+struct Group {
+  std::vector<Call> calls;
+  std::vector<Launch> launches;
+  std::vector<Creation> creations;
+};
+
+struct ThreadState {
+  bool inside_hook;
+  int group_depth;
+  Group* group;  // Freed through a pthread key, so that this stays trivially destructible.
+};
+
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState thread_state{};
+
+// NCCL calls its own exports, and so comes back through our hooks. Only the outermost one counts.
+class HookScope {
+ public:
+  HookScope() : nested_(std::exchange(thread_state.inside_hook, true)) {}
+  HookScope(const HookScope&) = delete;
+  HookScope& operator=(const HookScope&) = delete;
+  ~HookScope() { thread_state.inside_hook = nested_; }
+
+  bool nested() const { return nested_; }
+
+ private:
+  const bool nested_;
+};
+
+Group& OpenGroup();
+void ForgetOpenGroup();
+
+// The communicator for a call that will take a place in its order, or null.
+Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature);
+
+// Journals the open group's calls, just before the outermost GroupEnd is forwarded.
+void BeginGroupLaunch(Group& group);
+void FinishLaunch(std::span<const Call> calls, std::span<const Launch> launches,
+                  ncclResult_t result);
+
+template <typename Forward>
+ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t stream,
+                     Forward forward) {
+  const HookScope scope;
+  if (scope.nested()) return forward();
+  Call call{.signature = signature, .stream = stream};
+  Launch launch{.stream = stream};
+  WithShim([&](Shim& shim) {
+    call.communicator = CommunicatorFor(shim, handle, signature);
+    if (call.communicator == nullptr || thread_state.group_depth > 0) return;
+    launch.communicator = call.communicator;
+    launch.communicator->Enter(call, launch);
+    launch.communicator->BeforeLaunch(launch);
+  });
+  const ncclResult_t result = forward();
+  if (call.communicator == nullptr) return result;
+  WithShim([&](Shim&) {
+    if (launch.communicator != nullptr) {
+      FinishLaunch({&call, 1}, {&launch, 1}, result);
+    } else if (Accepted(result)) {
+      OpenGroup().calls.push_back(call);
+    }
+  });
+  return result;
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,22 @@
+// What the environment says about the job that this process belongs to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace hangsight::shim {
+
+// The launcher's rank for this process, or -1.
+int LauncherRank();
+
+// The launcher's name for the job, or empty.
+std::string LauncherJobName();
+
+// The report directory as an absolute path, given the setting.
+std::string AbsoluteDirectory(const std::string& setting);
+
+// Equal for exactly those processes that may share a watcher: same user, cgroup, namespaces,
+// launcher job and settings.
+std::string WatcherSocketName();
+
+}  // namespace hangsight::shim

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "shim/registry.h"
+
+namespace hangsight::shim {
+
+// The one thread of ours that calls the driver, which can block behind other threads' locks.
+class MarkPoller {
+ public:
+  explicit MarkPoller(Registry& registry) : registry_(registry) {}
+
+  // Returns true the first time.
+  bool Start();
+
+  // Asks for a last look, so that finished work is known to be finished, and waits briefly for it.
+  void Stop();
+
+ private:
+  void Run();
+
+  Registry& registry_;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> stopped_ = false;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,53 @@
+#include "shim/registry.h"
+
+namespace hangsight::shim {
+namespace {
+
+// Closed communicators stay in the journal this long, for the watcher to see how they ended.
+constexpr size_t kClosedKept = 256;
+
+}  // namespace
+
+Communicator* Registry::Add(journal::CommunicatorInfo info, uint32_t blind_spots) {
+  const std::lock_guard lock(mutex_);
+  const uint32_t used = journal_.communicators_used;
+  Communicator* communicator = nullptr;
+  if (used < slots_.size() && closed_.size() <= kClosedKept) {
+    communicator = slots_[used] = new Communicator(journal_, journal_.communicators[used]);
+    journal_.communicators_used.store(used + 1, std::memory_order_release);
+  } else if (!closed_.empty()) {
+    communicator = closed_.front();
+    closed_.pop_front();
+  } else {
+    return nullptr;
+  }
+  info.serial = ++serial_;
+  communicator->BeginInit(info, blind_spots);
+  return communicator;
+}
+
+void Registry::Bind(Communicator& communicator, ncclComm_t handle) {
+  const std::lock_guard lock(mutex_);
+  // NCCL can hand a freed handle out again before the thread that freed it has told us.
+  Communicator*& entry = by_handle_[handle];
+  if (entry != nullptr) entry->handle = nullptr;
+  entry = &communicator;
+  communicator.handle = handle;
+}
+
+void Registry::Remove(Communicator& communicator) {
+  if (!communicator.Close()) return;
+  const std::lock_guard lock(mutex_);
+  by_handle_.erase(communicator.handle.exchange(nullptr));
+  closed_.push_back(&communicator);
+}
+
+Communicator* Registry::FindSlowly(ncclComm_t handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_handle_.find(handle);
+  if (found == by_handle_.end()) return nullptr;
+  CacheEntry(handle).store(found->second, std::memory_order_release);
+  return found->second;
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+
+#include "shim/communicator.h"
+
+namespace hangsight::shim {
+
+// The process's communicators, by journal slot and by NCCL's handle.
+class Registry {
+ public:
+  explicit Registry(journal::Journal& journal) : journal_(journal) {}
+
+  // Null when every slot is in use. Gives `info` its serial.
+  Communicator* Add(journal::CommunicatorInfo info, uint32_t blind_spots);
+  void Bind(Communicator& communicator, ncclComm_t handle);
+  void Remove(Communicator& communicator);
+
+  // Takes no lock in the steady state.
+  Communicator* Find(ncclComm_t handle) {
+    Communicator* cached = CacheEntry(handle).load(std::memory_order_acquire);
+    if (cached != nullptr && handle != nullptr && cached->handle == handle) return cached;
+    return FindSlowly(handle);
+  }
+
+  template <typename Visit>
+  void ForEach(Visit visit) {
+    const uint32_t used = journal_.communicators_used.load(std::memory_order_acquire);
+    for (uint32_t slot = 0; slot < used; ++slot) visit(*slots_[slot]);
+  }
+
+ private:
+  std::atomic<Communicator*>& CacheEntry(ncclComm_t handle) {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    return cache_[(reinterpret_cast<uintptr_t>(handle) * kGoldenRatio) >> (64 - kCacheBits)];
+  }
+  Communicator* FindSlowly(ncclComm_t handle);
+
+  static constexpr int kCacheBits = 12;
+
+  journal::Journal& journal_;
+  std::array<std::atomic<Communicator*>, 1 << kCacheBits> cache_{};
+  std::array<Communicator*, journal::kCommunicators> slots_{};
+
+  std::mutex mutex_;
+  uint32_t serial_ = 0;
+  std::unordered_map<ncclComm_t, Communicator*> by_handle_;
+  std::deque<Communicator*> closed_;
+};
+
+}  // namespace hangsight::shim

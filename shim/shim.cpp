@@ -1,0 +1,141 @@
+#include "shim/shim.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <cstdlib>
+#include <system_error>
+
+#include "shim/launch.h"
+#include "shim/launcher.h"
+#include "shim/log.h"
+#include "shim/threads.h"
+
+namespace hangsight::shim {
+namespace {
+
+enum class Phase { kDormant, kStarting, kDecided };
+std::atomic<Phase> phase = Phase::kDormant;
+
+// Not Current(): one that was switched off still has descriptors for a forked child to close.
+std::atomic<Shim*> created = nullptr;
+pid_t owner = 0;
+
+[[noreturn]] void Fail(const char* what) {
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+Descriptor CreateJournalFile() {
+  // Growing a file past this limit would kill the host with SIGXFSZ.
+  if (rlimit limit{};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(journal::Journal)) {
+    throw std::runtime_error("the file size limit (ulimit -f) is too low for the journal");
+  }
+  Descriptor file(memfd_create("hangsight-journal", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  // Sealed, so that the watcher can map it without risking SIGBUS.
+  if (!file || ftruncate(file.get(), sizeof(journal::Journal)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    Fail("cannot create the journal");
+  }
+  return file;
+}
+
+journal::Journal& MapJournal(const Descriptor& file) {
+  void* memory =
+      mmap(nullptr, sizeof(journal::Journal), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) Fail("cannot map the journal");
+  auto& journal = *static_cast<journal::Journal*>(memory);
+  journal.launcher_rank = -1;
+  journal.exit_status = -1;
+  return journal;
+}
+
+}  // namespace
+
+Shim::Shim(Settings parsed, journal::Journal& memory, WatcherCommand command, Descriptor file)
+    : settings(std::move(parsed)),
+      journal(memory),
+      watcher(WatcherSocketName(), std::move(command), std::move(file)),
+      registry(memory),
+      creations(*this),
+      poller_(registry) {}
+
+void Shim::Create() {
+  std::vector<std::string> environment = SettingEntries(environ);
+  auto [settings, problems] = ReadSettings(environment);
+  if (settings.disabled) return;
+  for (const std::string& problem : problems) Warn(problem);
+
+  if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
+  WatcherCommand command{{"--socket", WatcherSocketName(), "--directory",
+                          AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},
+                         std::move(environment)};
+  Descriptor file = CreateJournalFile();
+  journal::Journal& journal = MapJournal(file);
+  auto* shim = new Shim(std::move(settings), journal, std::move(command), std::move(file));
+  owner = getpid();
+  created = shim;
+  current_ = shim;
+
+  shim->watcher.TryAttach();
+  StartThread("hangsight-link", [] { WithShim([](Shim& on) { on.watcher.Serve(); }); });
+}
+
+Shim* Shim::Activate() noexcept {
+  Phase expected = Phase::kDormant;
+  if (phase.compare_exchange_strong(expected, Phase::kStarting)) {
+    // Handlers are inherited by a forked child, which may activate again.
+    static bool registered = false;
+    if (!std::exchange(registered, true)) {
+      pthread_atfork(nullptr, nullptr, ForgetInChild);
+      on_exit(OnExit, nullptr);
+    }
+    try {
+      Create();
+    } catch (const std::exception& error) {
+      SwitchOff(error.what());
+    }
+    phase = Phase::kDecided;
+  }
+  while (phase == Phase::kStarting) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  return Current();
+}
+
+void Shim::SwitchOff(const char* reason) noexcept {
+  try {
+    Warn(Printable(reason) + "; hangsight is off and the job runs on");
+  } catch (const std::exception&) {
+    Print("hangsight: out of memory; hangsight is off and the job runs on\n");
+  }
+  if (Shim* shim = current_.exchange(nullptr)) {
+    shim->watcher.Detach();
+    // With no hook to tell us that a communicator has ended, its events are not safe to touch.
+    shim->poller_.Stop();
+  }
+}
+
+void Shim::StartPolling() {
+  if (!poller_.Start()) return;
+  // CUDA is initialised by now, so this handler runs before the one that shuts it down.
+  std::atexit([] {
+    if (getpid() == owner) WithShim([](Shim& shim) { shim.poller_.Stop(); });
+  });
+}
+
+// The child has none of our threads, and our locks may be held. If it uses NCCL it starts afresh.
+void Shim::ForgetInChild() {
+  current_ = nullptr;
+  if (Shim* shim = created.exchange(nullptr)) shim->watcher.CloseInChild();
+  ForgetOpenGroup();
+  phase = Phase::kDormant;
+}
+
+void Shim::OnExit(int status, void*) {
+  Shim* shim = Current();
+  if (shim == nullptr || getpid() != owner) return;
+  shim->journal.exit_status = status & 0xFF;
+  // Other ranks may be queued on a watcher that we have yet to start.
+  WaitBriefly([shim] { return !shim->watcher.starting(); });
+}
+
+}  // namespace hangsight::shim

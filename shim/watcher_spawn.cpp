@@ -1,0 +1,116 @@
+#include "shim/watcher_spawn.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+
+#include "hangsight/control.h"
+
+namespace hangsight::shim {
+namespace {
+
+constexpr size_t kStackBytes = 64 * 1024;
+
+std::string LibraryDirectory() {
+  Dl_info info{};
+  link_map* library = nullptr;
+  dladdr1(reinterpret_cast<void*>(&SpawnWatcher), &info, reinterpret_cast<void**>(&library),
+          RTLD_DL_LINKMAP);
+  // The loader's origin is absolute even if LD_PRELOAD was relative and the host has moved since.
+  std::array<char, PATH_MAX> path{};
+  if (library == nullptr || dlinfo(library, RTLD_DI_ORIGIN, path.data()) != 0) return "";
+  const std::string name = info.dli_fname;
+  std::string file = std::string(path.data()) + "/" + name.substr(name.rfind('/') + 1);
+  if (realpath(file.c_str(), path.data()) != nullptr) file = path.data();
+  return file.substr(0, file.rfind('/'));
+}
+
+std::string WatcherExecutable() {
+  const std::string directory = LibraryDirectory();
+  for (const char* place : {INSTALLED_BIN_FROM_LIB, "."}) {
+    std::string path = directory + "/" + place + "/hangsight";
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return directory.substr(0, directory.rfind('/')) + "/bin/hangsight";
+}
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// Both children run in our memory, which spares copying a huge address space and runs none of the
+// host's fork handlers. They may make system calls and nothing else.
+struct Spawn {
+  char** arguments;
+  char** environment;
+  int listener;
+  char* watcher_stack;
+  int error = 0;
+};
+
+int BecomeWatcher(void* argument) {
+  auto& spawn = *static_cast<Spawn*>(argument);
+  setsid();
+  if (dup2(spawn.listener, control::kInheritedSocket) >= 0) {
+    fcntl(control::kInheritedSocket, F_SETFD, 0);
+    // The watcher sheds the host's other descriptors and its signal state as it starts.
+    for (int fd = 0; fd < control::kInheritedSocket; ++fd) close(fd);
+    execve(spawn.arguments[0], spawn.arguments, spawn.environment);
+  }
+  spawn.error = errno;
+  _exit(127);
+}
+
+// A child that execs signals its parent when it exits, so the watcher must be a grandchild.
+int StartAndLeave(void* argument) {
+  auto& spawn = *static_cast<Spawn*>(argument);
+  const pid_t watcher =
+      clone(BecomeWatcher, spawn.watcher_stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &spawn);
+  if (watcher < 0) {
+    spawn.error = errno;
+  } else if (spawn.error != 0) {
+    waitpid(watcher, nullptr, 0);
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+void SpawnWatcher(const WatcherCommand& command, int listener) {
+  std::vector<std::string> arguments = {WatcherExecutable(), "watch"};
+  arguments.insert(arguments.end(), command.arguments.begin(), command.arguments.end());
+  std::vector<std::string> environment = command.environment;
+  std::vector<char*> argument_pointers = Pointers(arguments);
+  std::vector<char*> environment_pointers = Pointers(environment);
+  std::vector<char> stacks(2 * kStackBytes);
+  Spawn spawn{argument_pointers.data(), environment_pointers.data(), listener,
+              stacks.data() + kStackBytes};
+
+  // With no exit signal, the child is invisible to SIGCHLD handlers and to waitpid(-1).
+  const pid_t child =
+      clone(StartAndLeave, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &spawn);
+  if (child < 0) {
+    spawn.error = errno;
+  } else {
+    waitpid(child, nullptr, __WCLONE);
+  }
+  if (spawn.error != 0) {
+    throw std::system_error(spawn.error, std::generic_category(),
+                            "cannot start the watcher " + arguments[0]);
+  }
+}
+
+}  // namespace hangsight::shim
