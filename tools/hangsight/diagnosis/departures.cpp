@@ -1,0 +1,101 @@
+#include "diagnosis/departures.h"
+
+#include "diagnosis/evidence.h"
+#include "diagnosis/leaving.h"
+#include "diagnosis/proof.h"
+#include "diagnosis/victims.h"
+
+namespace hangsight {
+namespace {
+
+class Departures {
+ public:
+  Departures(const Job& job, Stalls& stalls, const Patience& patience)
+      : job_(job),
+        stalls_(stalls),
+        patience_(patience),
+        victims_(FindVictims(job, stalls, patience)) {}
+
+  std::vector<pb::Finding> Find() {
+    Search(/*terminated=*/false);
+    // Launchers terminate the other ranks when one fails, and users all of them.
+    if (findings_.empty() && AnyoneWaiting()) Search(/*terminated=*/true);
+    return std::move(findings_);
+  }
+
+ private:
+  bool AnyoneWaiting() const {
+    return std::any_of(job_.members().begin(), job_.members().end(), [&](const MemberView& member) {
+      return member.running() && !stalls_.Of(member).empty();
+    });
+  }
+
+  Need GreatestNeed(const std::vector<Wait>& waits, const End& leaver) const {
+    Need greatest = Need::kNone;
+    for (const Wait& wait : waits) {
+      if (wait.end.member == leaver.member) continue;
+      Need need = Need::kNone;
+      if (wait.end.member->running()) {
+        need = NeedOf(job_, stalls_, wait, leaver);
+        const bool lasted = std::min(wait.age(), SinceLeft(*leaver.member)) >= patience_.other;
+        if (need == Need::kPossible && !lasted) need = Need::kNone;
+      } else if (LeftBecauseOf(job_, wait, leaver)) {
+        need = Need::kLikely;
+      }
+      greatest = std::max(greatest, need);
+      if (greatest == Need::kProven) break;
+    }
+    return greatest;
+  }
+
+  void Search(bool terminated) {
+    for (const auto& [place, waits] : stalls_.by_place()) {
+      if (!stalls_.explained(place)) Examine(place, waits, terminated);
+    }
+  }
+
+  void Examine(const Place& place, const std::vector<Wait>& waits, bool terminated) {
+    std::vector<const MemberView*> culprits;
+    RankSet followers;
+    bool proven = false;
+    for (const End& end : job_.EndsOf(place.first).seen) {
+      if (!end.member->left()) continue;
+      const Need need = GreatestNeed(waits, end);
+      if (need == Need::kNone) continue;
+      proven |= need == Need::kProven;
+      const bool held = terminated && SinceLeft(*end.member) < patience_.other;
+      if (victims_.contains(&end.rank()) || WasTerminated(end.rank()) != terminated || held) {
+        followers.insert(end.rank().number);
+      } else {
+        culprits.push_back(end.member);
+      }
+    }
+    if (culprits.empty()) return;
+
+    pb::Finding finding = FindingAt(job_, place, pb::Finding::TEARDOWN);
+    for (const MemberView* culprit : culprits) {
+      AddCulprit(finding, *culprit->rank);
+      if (!culprit->rank->alive()) finding.set_kind(pb::Finding::GONE);
+      if (culprit->state() == journal::State::kAborted) finding.set_aborted(true);
+    }
+    finding.set_proven(proven);
+    AddWaits(finding, waits);
+    AddRanks(*finding.mutable_victims(), followers);
+    AddOrMerge(findings_, std::move(finding));
+    stalls_.Explain(place);
+  }
+
+  const Job& job_;
+  Stalls& stalls_;
+  const Patience& patience_;
+  const std::set<const RankView*> victims_;
+  std::vector<pb::Finding> findings_;
+};
+
+}  // namespace
+
+std::vector<pb::Finding> FindDepartures(const Job& job, Stalls& stalls, const Patience& patience) {
+  return Departures(job, stalls, patience).Find();
+}
+
+}  // namespace hangsight

@@ -1,0 +1,112 @@
+#include "diagnosis/proof.h"
+
+#include <optional>
+
+#include "diagnosis/leaving.h"
+
+namespace hangsight {
+namespace {
+
+using Evidence = Wait::Evidence;
+
+// Time enough for an operation to finish once everyone is there, even over a poor network.
+Duration SettleTime(const Job& job, const Wait& wait) {
+  constexpr Duration kLatency = std::chrono::milliseconds(200);
+  constexpr double kSlowBytesPerSecond = 100e6;
+  const Signature call = SignatureOf(*wait.call);
+  const bool per_member = call.op == Op::kReduceScatter || call.op == Op::kAllGather ||
+                          call.op == Op::kAllToAll || call.op == Op::kGather ||
+                          call.op == Op::kScatter;
+  const double bytes =
+      static_cast<double>(Bytes(call)) * (per_member ? wait.end.member->communicator->size : 1);
+  const std::chrono::duration<double> transfer(std::min(bytes / kSlowBytesPerSecond, 3600.0));
+  return kLatency + std::chrono::duration_cast<Duration>(transfer) + job.skew() + wait.staleness();
+}
+
+bool Blind(const End& end) {
+  return end.member->data->blind_spots() != 0;
+}
+
+// How long ago this end got to the call, on its GPU or blocked inside it. Nothing if it has not.
+std::optional<Duration> SinceArrival(const End& end, uint64_t seq) {
+  const pb::Call* call = end.Find(seq);
+  if (call == nullptr) {
+    // Only calls that many others have followed drop out of a snapshot.
+    return end.lane->finished() >= seq ? std::optional(Duration::max()) : std::nullopt;
+  }
+  if (call->reached_ns() != 0) return end.rank().Age(call->reached_ns());
+  if (IsInside(end, *call)) return end.rank().Age(call->made_ns());
+  return std::nullopt;
+}
+
+// A launch ends when all its calls do. True if everybody who could still come to any of them came
+// long enough ago, and the launch was seen unfinished after that.
+bool Settled(const Job& job, const Stalls& stalls, const Wait& wait) {
+  if (wait.evidence == Evidence::kPresumed) return false;
+  Duration quiet = Duration::max();
+  Duration needed{};
+  for (const Wait& part : stalls.Of(*wait.end.member)) {
+    if (part.evidence != wait.evidence) continue;
+    needed = std::max(needed, SettleTime(job, part));
+    const Ends& ends = job.EndsOf(part.place.first);
+    if (ends.unseen > 0) return false;
+    for (const End& end : ends.seen) {
+      std::optional<Duration> since = SinceArrival(end, part.place.second);
+      const bool may_come =
+          end.member->running() && (!end.member->left() || end.lane->made() >= part.place.second);
+      if (!since && may_come) return false;
+      quiet = std::min(quiet, since ? *since : SinceLeft(*end.member));
+    }
+  }
+  return quiet >= needed;
+}
+
+// Nobody finishes such a call before all are there, and then all do.
+bool FinishesTogether(const Wait& wait) {
+  const Op op = OpOf(wait.call->op());
+  const pb::Member& member = *wait.end.member->data;
+  return !HasRoot(op) && !IsPointToPoint(op) && wait.evidence == Evidence::kOnGpu &&
+         member.pending_first() == member.pending_last();
+}
+
+}  // namespace
+
+Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& leaver) {
+  const uint64_t seq = wait.place.second;
+  const MemberView& member = *leaver.member;
+  if (leaver.lane->finished() >= seq) return Need::kNone;
+  const bool made = leaver.lane->made() >= seq;
+  const bool blind = Blind(wait.end) || Blind(leaver);
+  const bool seen = wait.evidence != Evidence::kPresumed;
+
+  if (!made && DependsOn(wait, leaver)) {
+    if ((member.data->blind_spots() & journal::kHistoryOverrun) != 0) return Need::kPossible;
+    return seen && !blind ? Need::kProven : Need::kLikely;
+  }
+  // Destroy lets outstanding work finish.
+  if (!seen || (made && member.running())) return Need::kNone;
+
+  // The leaver may have finished after the last look at its GPU, or this call may be small enough
+  // to do without it. Either way it would have ended by now.
+  const bool outlasted = SinceLeft(member) >= SettleTime(job, wait);
+  if (outlasted && (FinishesTogether(wait) || Settled(job, stalls, wait))) {
+    const pb::Call* call = leaver.Find(seq);
+    const bool unmarked =
+        made &&
+        (call == nullptr || (call->index() > member.data->marked() && !IsInside(leaver, *call)));
+    return blind || unmarked ? Need::kLikely : Need::kProven;
+  }
+  return !made || Failed(leaver.rank()) ? Need::kPossible : Need::kNone;
+}
+
+bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place) {
+  for (const End& end : job.EndsOf(place.first).seen) {
+    if (Blind(end) || !SinceArrival(end, place.second)) return false;
+  }
+  const std::vector<Wait>& waits = stalls.At(place);
+  return std::any_of(waits.begin(), waits.end(), [&](const Wait& wait) {
+    return wait.end.member->running() && Settled(job, stalls, wait);
+  });
+}
+
+}  // namespace hangsight

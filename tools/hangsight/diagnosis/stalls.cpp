@@ -1,0 +1,102 @@
+#include "diagnosis/stalls.h"
+
+#include <optional>
+
+namespace hangsight {
+namespace {
+
+using Evidence = Wait::Evidence;
+
+// NCCL refuses a call before it does anything that blocks.
+constexpr Duration kRefusalTime = std::chrono::milliseconds(200);
+
+const std::vector<Wait> kNoWaits;
+
+std::optional<Evidence> EvidenceFor(const End& end, const pb::Call& call) {
+  const pb::Member& member = *end.member->data;
+  if (call.seq() <= end.lane->finished() || !Stands(end, call)) return std::nullopt;
+  if (IsInside(end, call)) return Evidence::kInside;
+  if (member.pending_first() == 0 || call.index() < member.pending_first()) {
+    // A captured call runs only when its graph does, which we do not see.
+    if ((member.blind_spots() & journal::kCaptured) != 0) return std::nullopt;
+    return Evidence::kPresumed;
+  }
+  // Later launches wait for that one, not for other ranks.
+  if (call.index() > member.pending_last()) return std::nullopt;
+  return Evidence::kOnGpu;
+}
+
+}  // namespace
+
+Duration Wait::staleness() const {
+  return evidence == Evidence::kOnGpu ? rank().Age(end.member->data->polled_ns()) : Duration();
+}
+
+bool IsInside(const End& end, const pb::Call& call) {
+  if (IsBarrier(OpOf(call.op()))) return call.seq() > end.lane->finished();
+  return call.index() > end.member->data->returned();
+}
+
+bool Stands(const End& end, const pb::Call& call) {
+  return !IsInside(end, call) || end.rank().Age(call.made_ns()) >= kRefusalTime;
+}
+
+bool DependsOn(const Wait& wait, const End& other) {
+  const int root = wait.call->peer();
+  switch (OpOf(wait.call->op())) {
+    case Op::kBroadcast:
+    case Op::kScatter:
+      return other.member->data->rank() == root;
+    case Op::kReduce:
+    case Op::kGather:
+      return wait.end.member->data->rank() == root;
+    case Op::kSend:
+      return false;
+    case Op::kRecv:
+      return wait.call->count() > 0;
+    default:
+      return true;
+  }
+}
+
+Stalls::Stalls(const Job& job) {
+  for (const auto& [key, communicator] : job.communicators()) {
+    // Nobody waits for a communicator of one.
+    if (communicator.size < 2) continue;
+    for (const auto& [rank, member] : communicator.members) Collect(job, *member);
+  }
+}
+
+void Stalls::Collect(const Job& job, const MemberView& member) {
+  for (const auto& [key, lane] : member.lanes) {
+    const Channel channel = Channel::Of(member.data->communicator(), member.data->rank(), key);
+    for (const pb::Call& call : lane->calls()) {
+      const End end{&member, lane};
+      const auto evidence = EvidenceFor(end, call);
+      if (!evidence) continue;
+      const Wait wait{{channel, call.seq()}, end, &call, *evidence};
+      if (evidence == Evidence::kPresumed) {
+        const std::vector<End>& ends = job.EndsOf(channel).seen;
+        const auto holds_up = [&](const End& other) {
+          return other.lane->made() < call.seq() && DependsOn(wait, other);
+        };
+        if (std::none_of(ends.begin(), ends.end(), holds_up)) continue;
+      }
+      by_place_[wait.place].push_back(wait);
+      by_member_[&member].push_back(wait);
+      if (evidence == Evidence::kPresumed) break;
+    }
+  }
+}
+
+const std::vector<Wait>& Stalls::At(const Place& place) const {
+  const auto found = by_place_.find(place);
+  return found != by_place_.end() ? found->second : kNoWaits;
+}
+
+const std::vector<Wait>& Stalls::Of(const MemberView& member) const {
+  const auto found = by_member_.find(&member);
+  return found != by_member_.end() ? found->second : kNoWaits;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,50 @@
+// Small questions about findings and reports.
+#pragma once
+
+#include <algorithm>
+#include <set>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+using RankSet = std::set<int>;
+using RankList = google::protobuf::RepeatedField<int32_t>;
+
+inline RankSet SetOf(const RankList& ranks) {
+  return {ranks.begin(), ranks.end()};
+}
+
+// Keeps the list sorted and free of repeats.
+inline void AddRanks(RankList& list, RankSet ranks) {
+  ranks.insert(list.begin(), list.end());
+  list.Assign(ranks.begin(), ranks.end());
+}
+
+inline RankSet CulpritsOf(const pb::Finding& finding) {
+  RankSet ranks;
+  for (const pb::Rank& rank : finding.culprits()) ranks.insert(rank.number());
+  return ranks;
+}
+
+template <typename Set>
+bool Overlap(const Set& a, const Set& b) {
+  return std::any_of(a.begin(), a.end(), [&](const auto& item) { return b.contains(item); });
+}
+
+template <typename Set>
+bool Includes(const Set& whole, const Set& part) {
+  return std::includes(whole.begin(), whole.end(), part.begin(), part.end());
+}
+
+// Whether some rank is waiting now, rather than having left while it waited.
+inline bool HasLiveWaiter(const pb::Finding& finding) {
+  return !Includes(SetOf(finding.victims()), SetOf(finding.waiting()));
+}
+
+inline bool HasUnresolved(const pb::Report& report) {
+  return std::any_of(report.findings().begin(), report.findings().end(),
+                     [](const pb::Finding& finding) { return !finding.resolved(); });
+}
+
+}  // namespace hangsight

@@ -1,0 +1,237 @@
+#include "model/job.h"
+
+#include <numeric>
+#include <set>
+#include <unordered_map>
+
+namespace hangsight {
+namespace {
+
+using journal::State;
+
+bool DrivesSeveralGpus(const pb::Process& process) {
+  std::map<uint64_t, int> device_in;
+  for (const pb::Member& member : process.members()) {
+    if (member.device() < 0) continue;
+    if (device_in.emplace(member.communicator(), member.device()).first->second !=
+        member.device()) {
+      return true;
+    }
+  }
+  return false;
+}
+
+pb::Standing StandingOf(const MemberView& member) {
+  pb::Standing standing;
+  standing.set_state(member.data->state());
+  standing.set_init_result(member.data->init_result());
+  standing.set_init_error(member.data->init_error());
+  for (const auto& [key, lane] : member.lanes) {
+    if (key.first == kCollectives) standing.set_collectives(lane->made());
+    if (key.first == Op::kSend) standing.set_sends(standing.sends() + lane->made());
+    if (key.first == Op::kRecv) standing.set_receives(standing.receives() + lane->made());
+    if (member.data->marked() > 0 && lane->made() > lane->finished()) {
+      standing.set_unfinished(standing.unfinished() + lane->made() - lane->finished());
+    }
+  }
+  return standing;
+}
+
+pb::Communicator DescribeCommunicator(const CommunicatorView& view) {
+  pb::Communicator communicator;
+  communicator.set_number(view.number);
+  communicator.set_size(view.size);
+  communicator.set_name(view.claims.front()->data->name());
+  std::multimap<int, const MemberView*> by_rank;
+  for (const MemberView* member : view.claims) by_rank.emplace(member->rank->number, member);
+  std::map<std::string, pb::Standing*> alike;
+  for (const auto& [rank, member] : by_rank) {
+    const pb::Standing standing = StandingOf(*member);
+    pb::Standing*& entry = alike[standing.SerializeAsString()];
+    if (entry == nullptr) *(entry = communicator.add_standings()) = standing;
+    entry->add_ranks(rank);
+  }
+  return communicator;
+}
+
+}  // namespace
+
+Duration RankView::Age(int64_t time_ns) const {
+  const int64_t now = node->now_ns();
+  return Duration(now > 0 ? now - std::clamp<int64_t>(time_ns, 0, now) : 0);
+}
+
+pb::Rank RankView::Describe() const {
+  pb::Rank rank;
+  rank.set_number(number);
+  rank.set_host(node->host());
+  rank.set_pid(process->pid());
+  rank.set_device(device);
+  rank.set_process(process->id());
+  rank.set_node(node->id());
+  if (!alive()) *rank.mutable_departure() = process->departure();
+  return rank;
+}
+
+const pb::Call* End::Find(uint64_t seq) const {
+  const auto found = std::partition_point(lane->calls().begin(), lane->calls().end(),
+                                          [seq](const pb::Call& call) { return call.seq() < seq; });
+  return found != lane->calls().end() && found->seq() == seq ? &*found : nullptr;
+}
+
+Job::Job(const std::vector<Source>& sources, Duration skew) : skew_(skew) {
+  for (const Source& source : sources) AddProcess(source);
+  IndexCommunicators();
+  NumberRanks();
+}
+
+void Job::AddProcess(const Source& source) {
+  const bool rank_per_gpu = DrivesSeveralGpus(*source.process);
+  std::map<int, RankView*> by_device;
+  // A member has no device until its init ends, so those that have one come first.
+  for (const bool has_device : {true, false}) {
+    for (const pb::Member& data : source.process->members()) {
+      if ((data.device() >= 0) != has_device) continue;
+      const bool joins_first = !by_device.empty() && !(rank_per_gpu && has_device);
+      RankView*& rank = joins_first ? by_device.begin()->second : by_device[data.device()];
+      if (rank == nullptr) {
+        rank = &ranks_.emplace_back(RankView{-1, data.device(), source.node, source.process});
+      }
+      CommunicatorView& communicator = communicators_[data.communicator()];
+      MemberView& member = members_.emplace_back(MemberView{&data, rank, &communicator});
+      for (const pb::Lane& lane : data.lanes())
+        member.lanes[{OpOf(lane.op()), lane.peer()}] = &lane;
+      rank->members.push_back(&member);
+      communicator.claims.push_back(&member);
+      communicator.size = std::max(communicator.size, data.size());
+    }
+  }
+}
+
+void Job::IndexCommunicators() {
+  std::multimap<std::pair<int, uint32_t>, CommunicatorView*> in_order;
+  for (auto& [key, communicator] : communicators_) {
+    std::set<int> contested;
+    uint32_t serial = UINT32_MAX;
+    for (const MemberView* member : communicator.claims) {
+      serial = std::min(serial, member->data->serial());
+      const int rank = member->data->rank();
+      if (rank < 0 || rank >= communicator.size || member->state() == State::kInitFailed) continue;
+      if (!communicator.members.emplace(rank, member).second) contested.insert(rank);
+    }
+    for (const int rank : contested) communicator.members.erase(rank);
+    in_order.emplace(std::pair(-communicator.size, serial), &communicator);
+  }
+  int number = 0;
+  for (const auto& [order, communicator] : in_order) communicator->number = number++;
+  largest_ = in_order.begin()->second;
+}
+
+void Job::NumberRanks() {
+  std::set<int> from_launcher;
+  for (const RankView& rank : ranks_) from_launcher.insert(rank.process->launcher_rank());
+  if (from_launcher.size() == ranks_.size() && *from_launcher.begin() >= 0) {
+    for (RankView& rank : ranks_) rank.number = rank.process->launcher_rank();
+    return;
+  }
+  std::multimap<std::tuple<std::string, int, int>, RankView*> outsiders;
+  std::set<int> taken;
+  for (RankView& rank : ranks_) {
+    for (const MemberView* member : rank.members) {
+      const int claimed = member->data->rank();
+      if (rank.number < 0 && member->communicator == largest_ && claimed >= 0 &&
+          claimed < largest_->size && taken.insert(claimed).second) {
+        rank.number = claimed;
+      }
+    }
+    if (rank.number < 0) {
+      outsiders.emplace(std::tuple(rank.node->host(), rank.process->pid(), rank.device), &rank);
+    }
+  }
+  int64_t next = largest_->size;
+  for (const auto& [order, rank] : outsiders) rank->number = static_cast<int>(next++);
+}
+
+const MemberView* Job::FindMember(uint64_t communicator, int rank) const {
+  const auto view = communicators_.find(communicator);
+  if (view == communicators_.end()) return nullptr;
+  const auto member = view->second.members.find(rank);
+  return member != view->second.members.end() ? member->second : nullptr;
+}
+
+const Ends& Job::EndsOf(const Channel& channel) const {
+  const auto [entry, is_new] = ends_.try_emplace(channel);
+  Ends& ends = entry->second;
+  const auto communicator = communicators_.find(channel.communicator);
+  if (!is_new || communicator == communicators_.end()) return ends;
+  const auto add = [&](const MemberView* member, LaneKey key) {
+    if (member == nullptr) return;
+    const auto lane = member->lanes.find(key);
+    ends.seen.push_back(
+        {member, lane != member->lanes.end() ? lane->second : &pb::Lane::default_instance()});
+  };
+  if (channel.is_pair()) {
+    add(FindMember(channel.communicator, channel.sender), {Op::kSend, channel.receiver});
+    add(FindMember(channel.communicator, channel.receiver), {Op::kRecv, channel.sender});
+  } else {
+    for (const auto& [rank, member] : communicator->second.members) add(member, {channel.op, 0});
+  }
+  ends.unseen =
+      (channel.is_pair() ? 2 : communicator->second.size) - static_cast<int>(ends.seen.size());
+  return ends;
+}
+
+pb::Report Job::Describe() const {
+  pb::Report report;
+  report.set_id(UINT64_MAX);
+  for (const RankView& rank : ranks_) {
+    report.set_id(std::min(report.id(), rank.process->id()));
+    *report.add_ranks() = rank.Describe();
+  }
+  for (const auto& [key, view] : communicators_) {
+    *report.add_communicators() = DescribeCommunicator(view);
+  }
+  const auto by_number = [](const auto* a, const auto* b) { return a->number() < b->number(); };
+  std::sort(report.mutable_ranks()->pointer_begin(), report.mutable_ranks()->pointer_end(),
+            by_number);
+  std::sort(report.mutable_communicators()->pointer_begin(),
+            report.mutable_communicators()->pointer_end(), by_number);
+  return report;
+}
+
+std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
+  std::vector<Job::Source> sources;
+  std::set<uint64_t> known;
+  for (const pb::Node& node : snapshot.nodes()) {
+    for (const pb::Process& process : node.processes()) {
+      if (process.members_size() > 0 && known.insert(process.id()).second) {
+        sources.push_back({&node, &process});
+      }
+    }
+  }
+
+  std::vector<size_t> parent(sources.size());
+  std::iota(parent.begin(), parent.end(), 0);
+  const auto root = [&](size_t i) {
+    while (parent[i] != i) i = parent[i] = parent[parent[i]];
+    return i;
+  };
+  std::unordered_map<uint64_t, size_t> first_in;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    for (const pb::Member& member : sources[i].process->members()) {
+      const size_t other = root(first_in.emplace(member.communicator(), i).first->second);
+      parent[root(i)] = other;
+    }
+  }
+
+  std::map<size_t, std::vector<Job::Source>> linked;
+  for (size_t i = 0; i < sources.size(); ++i) linked[root(i)].push_back(sources[i]);
+  std::vector<std::unique_ptr<Job>> jobs;
+  jobs.reserve(linked.size());
+  for (const auto& [first, group] : linked) {
+    jobs.push_back(std::make_unique<Job>(group, Duration(snapshot.skew_ns())));
+  }
+  return jobs;
+}
+
+}  // namespace hangsight

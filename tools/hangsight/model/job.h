@@ -1,0 +1,107 @@
+// A snapshot arranged by job, rank and communicator. These views point into the snapshot.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "hangsight/clock.h"
+#include "model/calls.h"
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+struct MemberView;
+
+// A process, or one GPU of a process that has several in one communicator.
+struct RankView {
+  int number = -1;
+  int device = -1;
+  const pb::Node* node = nullptr;
+  const pb::Process* process = nullptr;
+  std::vector<const MemberView*> members;
+
+  bool alive() const { return !process->has_departure(); }
+  // How long ago this rank's clock showed `time_ns`.
+  Duration Age(int64_t time_ns) const;
+  pb::Rank Describe() const;
+};
+
+struct CommunicatorView {
+  int number = 0;  // Largest first, then in order of creation.
+  int size = 0;
+  std::vector<const MemberView*> claims;
+  std::map<int, const MemberView*> members;  // By rank; without ranks that were claimed twice.
+};
+
+struct MemberView {
+  const pb::Member* data = nullptr;
+  const RankView* rank = nullptr;
+  const CommunicatorView* communicator = nullptr;
+  std::map<LaneKey, const pb::Lane*> lanes;
+
+  journal::State state() const { return StateOf(data->state()); }
+  // Whether its outstanding work can still run.
+  bool running() const { return rank->alive() && state() < journal::State::kDestroyed; }
+  // Whether it will never make another call.
+  bool left() const { return !rank->alive() || state() >= journal::State::kDestroying; }
+};
+
+// One member's side of a channel.
+struct End {
+  const MemberView* member = nullptr;
+  const pb::Lane* lane = nullptr;  // Empty if it has made no such call.
+
+  const RankView& rank() const { return *member->rank; }
+  // Null if the snapshot does not hold it.
+  const pb::Call* Find(uint64_t seq) const;
+};
+
+struct Ends {
+  std::vector<End> seen;
+  int unseen = 0;
+};
+
+// The ranks that communicators link together.
+class Job {
+ public:
+  struct Source {
+    const pb::Node* node;
+    const pb::Process* process;
+  };
+
+  Job(const std::vector<Source>& sources, Duration skew);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const std::deque<RankView>& ranks() const { return ranks_; }
+  const std::deque<MemberView>& members() const { return members_; }
+  const std::map<uint64_t, CommunicatorView>& communicators() const { return communicators_; }
+  const CommunicatorView& largest() const { return *largest_; }
+  // Ages from two nodes can be off against each other by this much.
+  Duration skew() const { return skew_; }
+
+  // Null if no watcher knows that member.
+  const MemberView* FindMember(uint64_t communicator, int rank) const;
+  const Ends& EndsOf(const Channel& channel) const;
+
+  // The ranks and communicators, with no findings.
+  pb::Report Describe() const;
+
+ private:
+  void AddProcess(const Source& source);
+  void IndexCommunicators();
+  void NumberRanks();
+
+  Duration skew_;
+  std::deque<RankView> ranks_;
+  std::deque<MemberView> members_;
+  std::map<uint64_t, CommunicatorView> communicators_;
+  const CommunicatorView* largest_ = nullptr;
+  mutable std::map<Channel, Ends> ends_;
+};
+
+std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot);
+
+}  // namespace hangsight
