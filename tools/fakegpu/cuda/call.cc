@@ -1,0 +1,64 @@
+#include "cuda/call.h"
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "common/error_names.h"
+
+namespace fakegpu::cuda {
+
+std::mutex& DriverMutex() {
+  return Immortal<std::mutex>();
+}
+
+void WaitUnlocked(const std::vector<Fence>& fences) {
+  struct Unlocked {
+    Unlocked() { DriverMutex().unlock(); }
+    ~Unlocked() { DriverMutex().lock(); }
+  } unlocked;
+  for (const Fence& fence : fences) fence.Wait();
+}
+
+namespace {
+
+CUresult Describe(CUresult code, const char* ErrorName::*field, const char** text) {
+  if (!text) return CUDA_ERROR_INVALID_VALUE;
+  const ErrorName* name = FindErrorName(code);
+  *text = name ? name->*field : nullptr;
+  return name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuGetErrorString(CUresult code, const char** text) {
+  return Describe(code, &ErrorName::text, text);
+}
+
+CUresult cuGetErrorName(CUresult code, const char** text) {
+  return Describe(code, &ErrorName::driver_name, text);
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  if (!version) return CUDA_ERROR_INVALID_VALUE;
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+// Only the newest revision of each function exists here.
+CUresult cuGetProcAddress(const char* symbol, void** function, int /*version*/,
+                          cuuint64_t /*flags*/, CUdriverProcAddressQueryResult* status) {
+  if (!symbol || !function) return CUDA_ERROR_INVALID_VALUE;
+  static void* const self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  *function = dlsym(self, (std::string(symbol) + "_v2").c_str());
+  if (!*function) *function = dlsym(self, symbol);
+  if (status) {
+    *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  }
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"
+}  // namespace fakegpu::cuda

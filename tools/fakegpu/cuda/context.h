@@ -1,0 +1,54 @@
+// Devices and their primary contexts.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/call.h"
+
+namespace fakegpu::cuda {
+
+struct Stream;
+
+// A visible device together with its primary context, the only kind of context there is.
+struct Context {
+  CUdevice ordinal = 0;
+  int physical_index = 0;  // Before CUDA_VISIBLE_DEVICES.
+  size_t memory_limit = 0;
+  size_t memory_used = 0;
+  bool active = false;
+  int references = 0;
+  int resets = 0;
+  std::shared_ptr<Stream> legacy_stream;
+  // Includes the legacy stream, and destroyed streams whose work is unfinished.
+  std::vector<std::shared_ptr<Stream>> streams;
+
+  CUcontext handle() { return reinterpret_cast<CUcontext>(this); }
+};
+
+// Ties a stream or event to a context until that context is reset.
+class Owner {
+ public:
+  explicit Owner(Context& context) : context_(&context), resets_(context.resets) {}
+
+  bool alive() const { return context_->resets == resets_; }
+  Context& context() const {
+    Require(alive(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    return *context_;
+  }
+
+ private:
+  Context* context_;
+  int resets_;
+};
+
+std::vector<Context>& Devices();
+Context& Device(CUdevice ordinal);
+
+// Fails unless the thread has a current context and it is active.
+Context& CurrentContext();
+
+// Waits for all of the context's work. Releases the driver lock meanwhile.
+void Synchronize(Context& context);
+
+}  // namespace fakegpu::cuda

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "nccl/bootstrap.h"
+#include "nccl/mesh.h"
+#include "nccl/work.h"
+
+namespace fakegpu::nccl {
+
+// Counts things in flight, so that teardown can wait for them.
+class InFlight {
+ public:
+  void Add();
+  void Remove();
+  void WaitForNone();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int count_ = 0;
+};
+
+struct Peer {
+  // Used by the host.
+  bool connected_to_send = false;
+  bool connected_to_receive = false;
+  // Used by kernels: eager messages that the peer has not yet asked for.
+  int transfers_ahead = 0;
+  int collectives_ahead = 0;
+};
+
+struct Communicator {
+  Communicator(CUdevice device, CUcontext context, bool blocking)
+      : device(device), context(context), blocking(blocking) {}
+
+  ncclComm_t handle() { return reinterpret_cast<ncclComm_t>(this); }
+  int size() const { return static_cast<int>(peers.size()); }
+  std::vector<int> OtherRanks() const;
+
+  // Completes initialization once all members are known.
+  void Join(const std::vector<Member>& members, int own_rank, std::vector<Descriptor> sockets);
+  // Fails if an earlier call is still in progress or has failed.
+  void RequireReady();
+  void WaitForKernels() const;
+  // Follows monitor.SetAborted(true): waits for the kernels to quit, then lifts the abort.
+  void CancelKernels();
+
+  const CUdevice device;
+  const CUcontext context;
+  const bool blocking;
+
+  Monitor monitor;
+  std::atomic<ncclResult_t> state = ncclSuccess;
+  std::atomic<ncclResult_t> network_error = ncclSuccess;
+  std::atomic<bool> joined = false;
+  std::atomic<bool> revoked = false;
+  std::atomic<bool> finalized = false;
+  std::atomic<bool> released = false;
+  InFlight host_jobs;
+  InFlight captured_kernels;
+
+  // Set by Join.
+  int rank = 0;
+  uint64_t identity = 0;
+  int ranks_in_process = 1;
+  std::vector<Peer> peers;
+  std::unique_ptr<Mesh> mesh;
+  CUevent last_kernel = nullptr;  // Chains the kernels, whichever streams they are in.
+
+  uint64_t collectives_run = 0;
+  std::map<ncclRedOp_t, Multiplier> multipliers;
+  std::map<void*, std::unique_ptr<char>> registrations;
+  std::set<ncclWindow_t> windows;
+};
+
+using CommunicatorPtr = std::shared_ptr<Communicator>;
+
+// The table of valid handles.
+void Publish(const CommunicatorPtr& comm);
+void Withdraw(Communicator& comm);
+CommunicatorPtr Find(ncclComm_t handle);
+CommunicatorPtr FindReady(ncclComm_t handle);
+
+// The calling thread's device and its primary context, which becomes current if none is.
+std::pair<CUdevice, CUcontext> CurrentDevice();
+CUcontext PrimaryContext(CUdevice device);
+
+}  // namespace fakegpu::nccl
