@@ -32,7 +32,8 @@ add_stand_in(nccl 2 nccl/exports.map
 add_stand_in(cublas 13 cublas/blas.map cublas/blas.cc)
 add_stand_in(cublasLt 13 cublas/blas_lt.map cublas/blas_lt.cc)
 
-# Unlike NCCL, CUDA's libraries do not call their own exports through interposable symbols.
+# NCCL calls its own exports through interposable symbols. CUDA's libraries do not.
+target_compile_options(fakegpu_nccl PRIVATE -fsemantic-interposition)
 target_link_options(fakegpu_cuda PRIVATE LINKER:-Bsymbolic)
 target_link_options(fakegpu_cudart PRIVATE LINKER:-Bsymbolic)
 

@@ -27,6 +27,7 @@ Settings ReadSettings() {
         .eager_bytes = ByteSetting("FAKEGPU_EAGER_BYTES", 0),
         .link_down_path = TextSetting("FAKEGPU_LINK_DOWN"),
         .blocking_override = static_cast<int>(IntegerSetting("NCCL_COMM_BLOCKING", -1, 0, 1)),
+        .runtime_connect = IntegerSetting("NCCL_RUNTIME_CONNECT", 1, 0, 1) == 1,
         .connect_retries = static_cast<int>(IntegerSetting("NCCL_SOCKET_RETRY_CNT", 34, 0, 10000)),
         .connect_retry_ms =
             static_cast<int>(IntegerSetting("NCCL_SOCKET_RETRY_SLEEP_MSEC", 100, 0, 100000)),

@@ -56,6 +56,7 @@ struct Settings {
   uint64_t eager_bytes;
   std::string link_down_path;
   int blocking_override;  // NCCL_COMM_BLOCKING, or -1.
+  bool runtime_connect;   // NCCL_RUNTIME_CONNECT
   int connect_retries;
   int connect_retry_ms;
 };

@@ -71,6 +71,7 @@ struct Communicator {
   std::unique_ptr<Mesh> mesh;
   CUevent last_kernel = nullptr;  // Chains the kernels, whichever streams they are in.
 
+  bool collectives_connected = false;
   uint64_t collectives_run = 0;
   std::map<ncclRedOp_t, Multiplier> multipliers;
   std::map<void*, std::unique_ptr<char>> registrations;

@@ -9,6 +9,7 @@ namespace fakegpu::nccl {
 namespace {
 
 constexpr int kVersionThatSortsCollectives = 22000;
+constexpr int kVersionWithRuntimeConnect = 22200;
 
 struct Kernel {
   CommunicatorPtr comm;
@@ -59,6 +60,12 @@ std::set<std::pair<int, bool>> NewConnections(const Plan& plan) {
     }
   }
   return fresh;
+}
+
+// Without runtime connection, init has done this already.
+bool ConnectsCollectives(const Plan& plan) {
+  return !plan.work.collectives.empty() && !plan.comm->collectives_connected &&
+         GetSettings().runtime_connect && GetSettings().version >= kVersionWithRuntimeConnect;
 }
 
 Lane ConnectionLane(bool sending) {
@@ -122,6 +129,10 @@ void OfferConnections(const Plan& plan) {
   for (const auto& [peer, sending] : NewConnections(plan)) {
     plan.comm->mesh->Send(peer, ConnectionLane(sending), {});
   }
+  if (!ConnectsCollectives(plan)) return;
+  for (int peer : plan.comm->OtherRanks()) {
+    plan.comm->mesh->Send(peer, Lane::kCollectiveConnects, {});
+  }
 }
 
 void AwaitConnections(const Plan& plan) {
@@ -130,6 +141,9 @@ void AwaitConnections(const Plan& plan) {
     Peer& peer = plan.comm->peers[rank];
     (sending ? peer.connected_to_send : peer.connected_to_receive) = true;
   }
+  if (!ConnectsCollectives(plan)) return;
+  plan.comm->mesh->ReceiveFromEach(plan.comm->OtherRanks(), Lane::kCollectiveConnects);
+  plan.comm->collectives_connected = true;
 }
 
 void Launch(Plan plan) {

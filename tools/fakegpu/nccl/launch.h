@@ -14,8 +14,9 @@ struct Plan {
   void AddStream(CUstream stream);
 };
 
-// The first transfer in each direction with a peer blocks the host until that peer makes the
-// matching call. There are two steps so that one thread can connect several ranks.
+// The first collective, and the first transfer in each direction with a peer, block the host until
+// the other side makes such a call too. There are two steps so that one thread can connect several
+// ranks.
 void OfferConnections(const Plan& plan);
 void AwaitConnections(const Plan& plan);
 

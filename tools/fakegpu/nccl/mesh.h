@@ -38,6 +38,7 @@ enum class Lane : uint8_t {
   kSplit,
   kShrink,
   kBarrier,
+  kCollectiveConnects,
   kSenderConnects,
   kReceiverConnects,
   kCollective,
