@@ -1,5 +1,7 @@
 #include "diagnosis/diagnose.h"
 
+#include <utility>
+
 #include "diagnosis/absence.h"
 #include "diagnosis/departures.h"
 #include "diagnosis/mismatch.h"

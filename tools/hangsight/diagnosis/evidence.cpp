@@ -31,7 +31,7 @@ void AddGroups(pb::Finding& finding, const Ends& ends, const Place& place) {
   });
 }
 
-void AddCulprit(pb::Finding& finding, const pb::Rank& rank) {
+void InsertCulprit(pb::Finding& finding, const pb::Rank& rank) {
   auto& culprits = *finding.mutable_culprits();
   const auto position = std::partition_point(
       culprits.begin(), culprits.end(), [&](const auto& c) { return c.number() < rank.number(); });
@@ -76,7 +76,7 @@ pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind
 }
 
 void AddCulprit(pb::Finding& finding, const RankView& rank) {
-  AddCulprit(finding, rank.Describe());
+  InsertCulprit(finding, rank.Describe());
 }
 
 void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits) {
@@ -116,7 +116,7 @@ void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding) {
   // The operation that is shown is the one with the best evidence, then the oldest.
   const auto weight = [](const pb::Finding& f) { return std::pair(f.proven(), f.waited_ns()); };
   if (weight(finding) > weight(*same)) same->Swap(&finding);
-  for (const pb::Rank& culprit : finding.culprits()) AddCulprit(*same, culprit);
+  for (const pb::Rank& culprit : finding.culprits()) InsertCulprit(*same, culprit);
   AddRanks(*same->mutable_waiting(), SetOf(finding.waiting()));
   AddRanks(*same->mutable_victims(), SetOf(finding.victims()));
   same->mutable_waiters()->MergeFrom(finding.waiters());

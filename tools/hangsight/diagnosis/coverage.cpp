@@ -1,0 +1,24 @@
+#include "diagnosis/coverage.h"
+
+#include <set>
+
+namespace hangsight {
+
+std::optional<Coverage> CoverageOf(const Job& job) {
+  const CommunicatorView& communicator = job.largest();
+  Coverage coverage{.watched = static_cast<int>(communicator.members.size()),
+                    .size = communicator.size};
+  std::set<std::string> hosts;
+  std::optional<Duration> age;
+  for (const auto& [rank, member] : communicator.members) {
+    hosts.insert(member->rank->node->host());
+    if (age || !member->rank->alive() || member->data->ready_ns() == 0) continue;
+    age = member->rank->Age(member->data->ready_ns());
+    coverage.speaker = member->rank->node->id();
+  }
+  coverage.nodes = static_cast<int>(hosts.size());
+  if (!age || *age > 3 * kTimeToMeet || (coverage.partial() && *age < kTimeToMeet)) return {};
+  return coverage;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "diagnosis/patience.h"
+#include "model/job.h"
+
+namespace hangsight {
+
+// Gives a report its name and time, at its first finding.
+using Namer = std::function<void(pb::Report&)>;
+
+// One job's findings over time: which are new, which have changed and which have ended.
+class History {
+ public:
+  struct Held {
+    pb::Finding finding;
+    Instant since;
+  };
+
+  History() = default;
+  explicit History(pb::Report report) : report_(std::move(report)) {}
+
+  void Update(const Job& job, const Patience& patience, Instant now, const Namer& namer);
+
+  // For two views that turn out to be of one job.
+  void Absorb(const History& other);
+
+  const pb::Report& report() const { return report_; }
+
+  // Findings that are kept back for a moment, since their evidence is likely to improve.
+  const std::vector<Held>& held() const { return held_; }
+
+ private:
+  void Describe(const Job& job);
+  pb::Finding* Known(const pb::Finding& fresh);
+  bool Explained(const pb::Finding& fresh);
+  void Admit(std::vector<pb::Finding> unknown, Instant now);
+  void Publish(pb::Finding finding);
+  std::string Essence() const;
+
+  pb::Report report_;
+  std::vector<Held> held_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,62 @@
+#include "diagnosis/outcome.h"
+
+namespace hangsight {
+namespace {
+
+bool Replaced(const MemberView& old) {
+  const auto& members = old.rank->members;
+  return old.left() && std::any_of(members.begin(), members.end(), [&](const MemberView* other) {
+           return other->data->ready_ns() > old.data->state_ns();
+         });
+}
+
+bool SurvivorsRebuilt(const Job& job, const pb::Finding& finding) {
+  bool any = false;
+  for (const pb::Waiter& waiter : finding.waiters()) {
+    const MemberView* member = job.FindMember(waiter.channel().communicator(), waiter.member());
+    if (member == nullptr) continue;
+    if (Replaced(*member)) {
+      any = true;
+    } else if (member->rank->alive()) {
+      return false;
+    }
+  }
+  return any;
+}
+
+bool EveryEnd(const Ends& ends, uint64_t (pb::Lane::*count)() const, uint64_t seq) {
+  return ends.unseen == 0 && !ends.seen.empty() &&
+         std::all_of(ends.seen.begin(), ends.seen.end(),
+                     [&](const End& end) { return (end.lane->*count)() >= seq; });
+}
+
+bool Released(const Job& job, const pb::Finding& finding, const pb::Waiter& waiter) {
+  const Ends& ends = job.EndsOf(Channel::Of(waiter.channel()));
+  for (const End& end : ends.seen) {
+    if (end.member->data->rank() != waiter.member()) continue;
+    if (end.lane->finished() >= waiter.seq()) return true;
+    // An absence ends when the call is made, which also shows without GPU marks.
+    return finding.kind() == pb::Finding::ABSENT && end.member->running() &&
+           EveryEnd(ends, &pb::Lane::made, waiter.seq());
+  }
+  return false;
+}
+
+bool WentAhead(const Job& job, const pb::Finding& finding) {
+  const auto& waiters = finding.waiters();
+  if (finding.kind() == pb::Finding::MISMATCH) {
+    return EveryEnd(job.EndsOf(Channel::Of(finding.channel())), &pb::Lane::finished, finding.seq());
+  }
+  return !waiters.empty() && std::all_of(waiters.begin(), waiters.end(), [&](const auto& waiter) {
+    return Released(job, finding, waiter);
+  });
+}
+
+}  // namespace
+
+Outcome OutcomeOf(const Job& job, const pb::Finding& finding) {
+  if (WentAhead(job, finding)) return Outcome::kCompleted;
+  return SurvivorsRebuilt(job, finding) ? Outcome::kRebuilt : Outcome::kOpen;
+}
+
+}  // namespace hangsight

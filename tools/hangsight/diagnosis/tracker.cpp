@@ -1,0 +1,47 @@
+#include "diagnosis/tracker.h"
+
+#include <unordered_map>
+
+namespace hangsight {
+namespace {
+
+// The job with most of the report's processes: a job that is seen in part can fall into pieces.
+const Job* JobOf(const pb::Report& report, const std::unordered_map<uint64_t, const Job*>& jobs) {
+  std::map<const Job*, int> shared;
+  const Job* best = nullptr;
+  for (const pb::Rank& rank : report.ranks()) {
+    const auto job = jobs.find(rank.process());
+    if (job != jobs.end() && ++shared[job->second] > shared[best]) best = job->second;
+  }
+  return best;
+}
+
+}  // namespace
+
+void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now) {
+  std::unordered_map<uint64_t, const Job*> by_process;
+  for (const auto& job : jobs) {
+    for (const RankView& rank : job->ranks()) by_process[rank.process->id()] = job.get();
+  }
+  // Histories of no job are dropped. Their nodes send them again if they come back.
+  std::map<const Job*, History> continued;
+  for (const History& history : histories_) {
+    if (const Job* job = JobOf(history.report(), by_process)) continued[job].Absorb(history);
+  }
+  histories_.clear();
+  for (const auto& job : jobs) {
+    History& history = histories_.emplace_back(std::move(continued[job.get()]));
+    history.Update(*job, patience_, now, namer_);
+  }
+}
+
+void Tracker::Adopt(const pb::Report& report) {
+  for (History& history : histories_) {
+    if (history.report().id() != report.id() || history.report().name() != report.name()) continue;
+    if (report.revision() > history.report().revision()) history = History(report);
+    return;
+  }
+  histories_.emplace_front(report);
+}
+
+}  // namespace hangsight

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <list>
+
+#include "diagnosis/history.h"
+
+namespace hangsight {
+
+// The histories of all the jobs that one leader sees. Jobs are known by their processes.
+class Tracker {
+ public:
+  Tracker(Patience patience, Namer namer) : patience_(patience), namer_(std::move(namer)) {}
+
+  void Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now);
+
+  // Carries on from what an earlier leader reported.
+  void Adopt(const pb::Report& report);
+
+  const std::list<History>& histories() const { return histories_; }
+
+ private:
+  const Patience patience_;
+  const Namer namer_;
+  std::list<History> histories_;
+};
+
+}  // namespace hangsight
