@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "net/loop.h"
+
+namespace hangsight {
+
+// Hands each connection on a listening socket to a callback, which takes its descriptor over.
+class Acceptor {
+ public:
+  // Takes `listener` over.
+  Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection);
+  Acceptor(const Acceptor&) = delete;
+  Acceptor& operator=(const Acceptor&) = delete;
+
+  // Takes the connections that are waiting now.
+  void Drain();
+
+ private:
+  Loop& loop_;
+  const int listener_;
+  const std::function<void(int)> on_connection_;
+  Subscription readable_;
+  Subscription retry_;
+};
+
+// A listening abstract Unix stream socket, or -1 with errno set.
+int OpenLocalListener(std::string_view name);
+
+}  // namespace hangsight

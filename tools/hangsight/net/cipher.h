@@ -1,0 +1,59 @@
+// Authentication and encryption of a link, with no I/O.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "hangsight/contact.h"
+
+namespace hangsight {
+
+// Slow on purpose, since people choose tokens and a greeting allows guessing offline.
+Secret SecretFromToken(std::string_view token);
+
+// Seals one side's messages and opens the other's, in order.
+class Cipher {
+ public:
+  static constexpr size_t kOverhead = 16;
+
+  Cipher(const Secret& send_key, const Secret& receive_key)
+      : send_key_(send_key), receive_key_(receive_key) {}
+
+  std::string Seal(std::string_view plain);
+  // Nothing if it was altered, replayed or reordered.
+  std::optional<std::string> Open(std::string_view sealed);
+
+ private:
+  Secret send_key_;
+  Secret receive_key_;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
+};
+
+// Each side sends one greeting: a fresh public key, authenticated with the shared secret. The
+// server greets only after it has accepted the client's, so a stranger learns nothing.
+class Handshake {
+ public:
+  enum class Role : uint8_t { kClient, kServer };
+  static constexpr size_t kGreetingBytes = 72;
+
+  Handshake(Role role, const Secret& secret);
+
+  std::string Greeting() const;
+  std::optional<Cipher> Accept(std::string_view greeting);
+
+ private:
+  using Key = std::array<uint8_t, 32>;
+
+  std::string GreetingOf(Role role, const Key& key, const Key& answered) const;
+
+  Role role_;
+  Secret secret_;
+  Key public_key_{};
+  Key private_key_{};
+  Key peer_key_{};
+};
+
+}  // namespace hangsight

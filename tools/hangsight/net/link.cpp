@@ -1,0 +1,208 @@
+#include "net/link.h"
+
+#include <endian.h>
+#include <netinet/tcp.h>
+
+#include <asio/generic/stream_protocol.hpp>
+#include <asio/io_context.hpp>
+#include <asio/read.hpp>
+#include <asio/write.hpp>
+#include <deque>
+
+#include "hangsight/control.h"
+#include "net/cipher.h"
+
+namespace hangsight {
+
+using Protocol = asio::generic::stream_protocol;
+using Role = Handshake::Role;
+
+// After the greetings, each message is its sealed length and then its sealed body.
+class Link::Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Loop& loop, Role role, const Secret& secret, Handlers handlers)
+      : loop_(loop),
+        socket_(loop.context()),
+        role_(role),
+        handshake_(role, secret),
+        handlers_(std::move(handlers)) {
+    deadline_ = loop.After(kHandshakeTime, [this] { Fail(std::errc::timed_out); });
+  }
+
+  void Connect(const sockaddr* address, socklen_t size) {
+    socket_.async_connect(Protocol::endpoint(address, size),
+                          [self = shared_from_this()](std::error_code error) {
+                            if (error) return self->Fail(static_cast<std::errc>(error.value()));
+                            self->Greet();
+                          });
+  }
+
+  void Adopt(int fd) {
+    std::error_code error;
+    socket_.assign(Protocol(AF_UNSPEC, 0), fd, error);
+    if (error) close(fd);
+    loop_.Post([self = shared_from_this()] { self->Greet(); });
+  }
+
+  void Send(std::string message) {
+    if (closed_) return;
+    if (!cipher_) return early_.push_back(std::move(message));
+    const uint32_t length = htole32(static_cast<uint32_t>(message.size()));
+    std::string frame = cipher_->Seal({reinterpret_cast<const char*>(&length), sizeof length});
+    frame += cipher_->Seal(message);
+    Write(std::move(frame));
+  }
+
+  void Release() {
+    released_ = true;
+    if (outbox_.empty() || !cipher_) return Fail(std::errc::operation_canceled);
+    deadline_ = loop_.After(kHandshakeTime, [this] { Fail(std::errc::timed_out); });
+  }
+
+  bool flushed() const { return closed_ || (outbox_.empty() && early_.empty()); }
+
+  SocketAddress local_address() {
+    SocketAddress address{};
+    socklen_t size = sizeof address;
+    getsockname(socket_.native_handle(), &address.generic, &size);
+    return address;
+  }
+
+ private:
+  using Step = void (Connection::*)();
+
+  void Greet() {
+    const int fd = socket_.native_handle();
+    if (local_address().generic.sa_family != AF_UNIX) {
+      const int on = 1;
+      setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    } else if (control::PeerOfSameUser(fd) < 0) {
+      return Fail(std::errc::permission_denied);
+    }
+    if (role_ == Role::kClient) Write(handshake_.Greeting());
+    Read(Handshake::kGreetingBytes, &Connection::OnGreeting);
+  }
+
+  void OnGreeting() {
+    cipher_ = handshake_.Accept(inbox_);
+    if (!cipher_) return Fail(std::errc::permission_denied);
+    deadline_ = nullptr;
+    if (role_ == Role::kServer) Write(handshake_.Greeting());
+    for (std::string& message : std::exchange(early_, {})) Send(std::move(message));
+    handlers_.on_open();
+    ReadLength();
+  }
+
+  void ReadLength() { Read(sizeof(uint32_t) + Cipher::kOverhead, &Connection::OnLength); }
+
+  void OnLength() {
+    const auto plain = cipher_->Open(inbox_);
+    if (!plain) return Fail(std::errc::bad_message);
+    uint32_t length = 0;
+    std::memcpy(&length, plain->data(), sizeof length);
+    if (le32toh(length) > kMaxMessageBytes) return Fail(std::errc::message_size);
+    Read(le32toh(length) + Cipher::kOverhead, &Connection::OnBody);
+  }
+
+  void OnBody() {
+    const auto plain = cipher_->Open(std::exchange(inbox_, {}));
+    if (!plain) return Fail(std::errc::bad_message);
+    if (!released_) handlers_.on_message(*plain);
+    ReadLength();
+  }
+
+  void Read(size_t size, Step next) {
+    if (closed_) return;
+    inbox_.resize(size);
+    asio::async_read(socket_, asio::buffer(inbox_),
+                     [self = shared_from_this(), next](std::error_code error, size_t) {
+                       if (self->closed_) return;
+                       if (!error) return (*self.*next)();
+                       self->Fail(self->cipher_ ? std::errc::connection_reset
+                                                : std::errc::permission_denied);
+                     });
+  }
+
+  void Write(std::string bytes) {
+    queued_bytes_ += bytes.size();
+    if (queued_bytes_ > 2 * kMaxMessageBytes) {
+      return loop_.Post([self = shared_from_this()] { self->Fail(std::errc::no_buffer_space); });
+    }
+    outbox_.push_back(std::move(bytes));
+    if (outbox_.size() == 1) WriteNext();
+  }
+
+  void WriteNext() {
+    asio::async_write(socket_, asio::buffer(outbox_.front()),
+                      [self = shared_from_this()](std::error_code error, size_t size) {
+                        // Reading reports the failure, after what the peer sent before it left.
+                        if (error) return;
+                        self->queued_bytes_ -= size;
+                        self->outbox_.pop_front();
+                        if (!self->outbox_.empty()) return self->WriteNext();
+                        if (self->released_) self->Fail(std::errc::operation_canceled);
+                      });
+  }
+
+  void Fail(std::errc reason) {
+    if (std::exchange(closed_, true)) return;
+    const auto self = shared_from_this();  // The handler may drop the link.
+    deadline_ = nullptr;
+    std::error_code ignored;
+    socket_.close(ignored);
+    if (!released_) handlers_.on_close(std::make_error_code(reason));
+  }
+
+  Loop& loop_;
+  Protocol::socket socket_;
+  const Role role_;
+  Handshake handshake_;
+  std::optional<Cipher> cipher_;
+  const Handlers handlers_;
+  Subscription deadline_;
+  std::string inbox_;
+  std::vector<std::string> early_;
+  std::deque<std::string> outbox_;
+  size_t queued_bytes_ = 0;
+  bool released_ = false;
+  bool closed_ = false;
+};
+
+std::unique_ptr<Link> Link::Dial(Loop& loop, const Contact& contact, Handlers handlers) {
+  auto client =
+      std::make_shared<Connection>(loop, Role::kClient, contact.secret, std::move(handlers));
+  const SocketAddress address = AddressOf(contact);
+  client->Connect(&address.generic, address.size());
+  return std::unique_ptr<Link>(new Link(client));
+}
+
+std::unique_ptr<Link> Link::DialLocal(Loop& loop, std::string_view name, Handlers handlers) {
+  const control::AbstractAddress address(name);
+  auto client = std::make_shared<Connection>(loop, Role::kClient, Secret(), std::move(handlers));
+  client->Connect(address.get(), address.size);
+  return std::unique_ptr<Link>(new Link(client));
+}
+
+std::unique_ptr<Link> Link::Serve(Loop& loop, int fd, const Secret& secret, Handlers handlers) {
+  auto server = std::make_shared<Connection>(loop, Role::kServer, secret, std::move(handlers));
+  server->Adopt(fd);
+  return std::unique_ptr<Link>(new Link(server));
+}
+
+Link::~Link() {
+  connection_->Release();
+}
+
+void Link::Send(std::string message) {
+  connection_->Send(std::move(message));
+}
+
+bool Link::flushed() const {
+  return connection_->flushed();
+}
+
+Contact Link::local_interface() const {
+  return ContactAt(connection_->local_address());
+}
+
+}  // namespace hangsight

@@ -1,0 +1,50 @@
+// The event loop, behind an interface that keeps Asio out of the code that uses it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "hangsight/clock.h"
+#include "hangsight/contact.h"
+#include "hangsight/setting_values.h"
+
+namespace asio {
+class io_context;
+}
+
+namespace hangsight {
+
+// Whatever it stands for is cancelled when it is dropped, and its callback is not called again.
+using Subscription = std::shared_ptr<void>;
+
+class Loop {
+ public:
+  using Callback = std::function<void()>;
+
+  Loop();
+  ~Loop();
+
+  // Until Stop, which may come before it.
+  void Run();
+  void Stop();
+
+  // May be called from any thread.
+  void Post(Callback callback);
+
+  [[nodiscard]] Subscription After(Duration delay, Callback callback);
+
+  // Calls back whenever there is something to read, which the callback must read to the end. Takes
+  // the descriptor over.
+  [[nodiscard]] Subscription OnReadable(int fd, Callback callback);
+
+  // Gives no contacts if the name is unknown. Their secrets are empty.
+  void Resolve(const HostPort& address, std::function<void(std::vector<Contact>)> callback);
+
+  asio::io_context& context() { return *context_; }
+
+ private:
+  std::unique_ptr<asio::io_context> context_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,189 @@
+#include "report/saved.h"
+
+#include <endian.h>
+#include <spdlog/fmt/fmt.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <optional>
+
+#include "hangsight/signature.h"
+#include "hangsight/text.h"
+
+namespace hangsight {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExtension = ".hangsight";
+constexpr uint32_t kVersion = 1;
+constexpr uint64_t kMaxBytes = uint64_t{1} << 30;
+
+// Little-endian. Protocol Buffers alone would read many a truncated file without complaint.
+struct Header {
+  std::array<char, 12> magic = {'h', 'a', 'n', 'g', 's', 'i', 'g', 'h', 't', '\0', '\0', '\0'};
+  uint32_t version = htole32(kVersion);
+  uint64_t length = 0;
+  uint64_t checksum = 0;
+};
+
+uint64_t Checksum(std::string_view body) {
+  return XXH3_64bits(body.data(), body.size());
+}
+
+// Names come from the job's environment, and must stay one harmless part of a path.
+std::string FileName(std::string name) {
+  name.resize(std::min<size_t>(name.size(), 160));
+  for (char& c : name) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-' && c != '.') c = '_';
+  }
+  if (name.empty() || name[0] == '.' || name[0] == '-') name.insert(0, 1, '_');
+  return name;
+}
+
+[[noreturn]] void Refuse(const fs::path& path, const std::string& why) {
+  throw std::runtime_error(Printable(path.string()) + " " + why);
+}
+
+pb::Report LoadFile(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) Refuse(path, "cannot be read: " + std::generic_category().message(errno));
+  std::string bytes;
+  std::array<char, 65536> block{};
+  // Stops early in what is plainly something else, such as a checkpoint.
+  while (file && bytes.size() < kMaxBytes && (bytes.empty() || bytes.starts_with("hangsight"))) {
+    bytes.append(block.data(), file.read(block.data(), block.size()).gcount());
+  }
+  try {
+    return DecodeReport(bytes);
+  } catch (const std::runtime_error& error) {
+    Refuse(path, error.what());
+  }
+}
+
+std::vector<fs::path> ReportsBelow(const fs::path& directory) {
+  // Deep enough to start from a run's directory, and not so deep as to crawl a dataset.
+  constexpr int kMaxDepth = 2;
+  std::vector<fs::path> files;
+  std::error_code error;
+  if (const fs::directory_iterator top(directory, error); error) {
+    Refuse(directory, "cannot be read: " + error.message());
+  }
+  fs::recursive_directory_iterator entry(directory, fs::directory_options::skip_permission_denied,
+                                         error);
+  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
+    if (entry.depth() == kMaxDepth) entry.disable_recursion_pending();
+    // Archives made on macOS put a "._" twin beside each file.
+    const bool hidden = entry->path().filename().string().starts_with('.');
+    if (std::error_code ignored;
+        entry->path().extension() == kExtension && !hidden && entry->is_regular_file(ignored)) {
+      files.push_back(entry->path());
+    }
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+fs::file_time_type Modified(const fs::path& path) {
+  std::error_code ignored;
+  return fs::last_write_time(path, ignored);
+}
+
+LoadedReport LoadNewestJob(const fs::path& directory) {
+  const std::vector<fs::path> files = ReportsBelow(directory);
+  if (files.empty()) Refuse(directory, "is empty of reports: it has no .hangsight file");
+  const fs::path latest = std::max_element(files.begin(), files.end(), [](auto& a, auto& b) {
+                            return std::pair(Modified(a), a) < std::pair(Modified(b), b);
+                          })->parent_path();
+  LoadedReport loaded;
+  // The time in the report decides, since copying files changes theirs.
+  std::optional<std::pair<int64_t, uint64_t>> best;
+  bool latest_readable = false;
+  for (const fs::path& file : files) {
+    try {
+      pb::Report report = LoadFile(file);
+      latest_readable |= file.parent_path() == latest;
+      const std::pair recency(report.found_at_ms(), report.revision());
+      if (best && recency <= *best) continue;
+      best = recency;
+      loaded.report = std::move(report);
+    } catch (const std::runtime_error& error) {
+      if (file.parent_path() == latest) loaded.problems.emplace_back(error.what());
+    }
+  }
+  // An older job must not pass for the newest.
+  if (!latest_readable) throw std::runtime_error(loaded.problems.front());
+  return loaded;
+}
+
+}  // namespace
+
+std::string EncodeReport(const pb::Report& report) {
+  const std::string body = report.SerializeAsString();
+  const Header header{.length = htole64(body.size()), .checksum = htole64(Checksum(body))};
+  return std::string(reinterpret_cast<const char*>(&header), sizeof header) + body;
+}
+
+pb::Report DecodeReport(std::string_view bytes) {
+  if (bytes.empty()) throw std::runtime_error("is empty");
+  Header header;
+  const std::string_view magic(header.magic.data(), header.magic.size());
+  if (!magic.starts_with(bytes.substr(0, magic.size()))) {
+    throw std::runtime_error("is not a saved hangsight report");
+  }
+  if (bytes.size() < sizeof header) throw std::runtime_error("is truncated inside its header");
+  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
+  if (le32toh(header.version) != kVersion) {
+    throw std::runtime_error(fmt::format("has format {}, and this hangsight reads format {}",
+                                         le32toh(header.version), kVersion));
+  }
+  const std::string_view body = bytes.substr(sizeof header, le64toh(header.length));
+  if (body.size() < le64toh(header.length)) {
+    throw std::runtime_error(fmt::format("is truncated: it has {} of {} bytes", bytes.size(),
+                                         sizeof header + le64toh(header.length)));
+  }
+  pb::Report report;
+  if (Checksum(body) != le64toh(header.checksum) ||
+      !report.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+    throw std::runtime_error("is corrupt: its checksum does not match");
+  }
+  return report;
+}
+
+fs::path JobDirectory(const fs::path& directory, const pb::Report& report) {
+  return directory / FileName(report.name());
+}
+
+void SaveReport(const fs::path& directory, const std::string& node, const pb::Report& report) {
+  const fs::path partial = JobDirectory(directory, report) / (FileName(node) + ".partial");
+  fs::create_directories(partial.parent_path());
+  std::ofstream file(partial, std::ios::binary);
+  file << EncodeReport(report);
+  file.close();
+  if (!file) {
+    const int error = errno;
+    unlink(partial.c_str());
+    throw std::system_error(error, std::generic_category());
+  }
+  fs::rename(partial, fs::path(partial).replace_extension(kExtension));
+}
+
+std::error_code CheckWritable(const fs::path& directory) {
+  // The final dot makes a plain file fail.
+  if (access((directory / ".").c_str(), W_OK | X_OK) == 0) return {};
+  const int error = errno;
+  if (error == ENOENT && directory.has_relative_path()) {
+    return CheckWritable(directory.parent_path());
+  }
+  return {error, std::generic_category()};
+}
+
+LoadedReport LoadReport(const fs::path& target) {
+  std::error_code error;
+  const fs::file_status status = fs::status(target, error);
+  if (status.type() == fs::file_type::not_found) Refuse(target, "does not exist");
+  return fs::is_directory(status) ? LoadNewestJob(target) : LoadedReport{LoadFile(target)};
+}
+
+}  // namespace hangsight

@@ -1,0 +1,19 @@
+// Reports for people. Every function returns whole lines.
+#pragma once
+
+#include <string>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+// The summary alone.
+std::string Headline(const pb::Finding& finding);
+
+// The summary, who called what, and what could not be seen.
+std::string FindingText(const pb::Finding& finding);
+
+// Every finding, then how far each rank is in each communicator.
+std::string ReportText(const pb::Report& report);
+
+}  // namespace hangsight

@@ -1,0 +1,52 @@
+// How ranks, calls and times are spelt in every output.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "hangsight/clock.h"
+#include "model/calls.h"
+#include "model/findings.h"
+
+namespace hangsight {
+
+// "0-1,3". A very ragged set is cut short, with a count of the rest.
+std::string Ranges(const RankSet& ranks);
+
+// "rank 2" or "ranks 0-1,3".
+std::string RanksPhrase(const RankSet& ranks);
+
+// "1 node" or "8 nodes".
+std::string Counted(uint64_t count, std::string_view noun);
+
+std::string_view OpName(Op op);
+std::string DatatypeName(uint8_t dtype);
+std::string_view ReductionName(uint8_t reduction);
+std::string_view KindName(pb::Finding::Kind kind);
+std::string_view FieldName(pb::Finding::Field field);
+std::string_view StateName(journal::State state);
+
+// "4096 x uint8 root 0". A root is a rank of the communicator, as in the program.
+std::string Arguments(const Signature& call);
+
+std::string TimeSpan(Duration time);
+
+// "exited with status 1" or "was killed by SIGKILL".
+std::string HowItLeft(const pb::Departure& departure);
+
+// "system error (2): no route to host", from a failed init.
+std::string InitFailure(const pb::Standing& standing);
+
+// `communicator 0 "dp" (64 ranks)`.
+std::string CommunicatorPhrase(int number, const std::string& name, int size);
+
+// Something that could not be observed, for programs and for people.
+struct Unobserved {
+  std::string name;
+  std::string phrase;
+};
+
+std::vector<Unobserved> UnobservedIn(const pb::Finding& finding);
+
+}  // namespace hangsight
