@@ -40,3 +40,5 @@ target_link_options(fakegpu_cudart PRIVATE LINKER:-Bsymbolic)
 # These two load the driver at run time.
 add_dependencies(fakegpu_cudart fakegpu_cuda)
 add_dependencies(fakegpu_nccl fakegpu_cuda)
+
+add_subdirectory(tests)
