@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <system_error>
+#include <tuple>
 
 #include "shim/launch.h"
 #include "shim/launcher.h"
@@ -50,6 +51,13 @@ journal::Journal& MapJournal(const Descriptor& file) {
   return journal;
 }
 
+// Tells `hangsight run` that there is a rank, even if it is gone before a watcher is up.
+void Knock(const std::string& supervisor) {
+  const control::AbstractAddress address(supervisor);
+  const Descriptor door(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  std::ignore = connect(door.get(), address.get(), address.size);
+}
+
 }  // namespace
 
 Shim::Shim(Settings parsed, journal::Journal& memory, WatcherCommand command, Descriptor file)
@@ -65,6 +73,7 @@ void Shim::Create() {
   auto [settings, problems] = ReadSettings(environment);
   if (settings.disabled) return;
   for (const std::string& problem : problems) Warn(problem);
+  if (!settings.supervisor.empty()) Knock(settings.supervisor);
 
   if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
   WatcherCommand command{{"--socket", WatcherSocketName(), "--directory",

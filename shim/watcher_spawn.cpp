@@ -36,7 +36,7 @@ std::string LibraryDirectory() {
 
 std::string WatcherExecutable() {
   const std::string directory = LibraryDirectory();
-  for (const char* place : {INSTALLED_BIN_FROM_LIB, "."}) {
+  for (const char* place : {INSTALLED_BIN_FROM_LIB, "../bin", "."}) {
     std::string path = directory + "/" + place + "/hangsight";
     if (access(path.c_str(), X_OK) == 0) return path;
   }

@@ -154,8 +154,7 @@ uint64_t Speaker(const pb::Report& report, const Finding& finding) {
 
 }  // namespace
 
-void History::Update(const Job& job, const Patience& patience, Instant now,
-                     const Namer& namer) {
+void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer) {
   const std::string before = Essence();
   std::map<uint64_t, uint32_t> news_before;
   for (const Finding& known : report_.findings()) news_before[known.id()] = known.news_count();
@@ -216,8 +215,8 @@ bool History::Explained(const Finding& fresh) {
   const RankSet blamed = fresh.culprits().empty() ? SetOf(fresh.waiting()) : CulpritsOf(fresh);
   for (Finding& known : *report_.mutable_findings()) {
     // Ranks that rebuilt leave their old waits behind, and those are no news.
-    const bool stands = known.resolved() ? !HasLiveWaiter(fresh) && !known.victims().empty()
-                                         : !known.completed();
+    const bool stands =
+        known.resolved() ? !HasLiveWaiter(fresh) && !known.victims().empty() : !known.completed();
     if (!stands || !Includes(SetOf(known.waiting()), blamed)) continue;
     if (fresh.kind() != Finding::ABSENT) AddVictims(known, blamed);
     return true;

@@ -114,13 +114,13 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
   void Read(size_t size, Step next) {
     if (closed_) return;
     inbox_.resize(size);
-    asio::async_read(socket_, asio::buffer(inbox_),
-                     [self = shared_from_this(), next](std::error_code error, size_t) {
-                       if (self->closed_) return;
-                       if (!error) return (*self.*next)();
-                       self->Fail(self->cipher_ ? std::errc::connection_reset
-                                                : std::errc::permission_denied);
-                     });
+    asio::async_read(
+        socket_, asio::buffer(inbox_),
+        [self = shared_from_this(), next](std::error_code error, size_t) {
+          if (self->closed_) return;
+          if (!error) return (*self.*next)();
+          self->Fail(self->cipher_ ? std::errc::connection_reset : std::errc::permission_denied);
+        });
   }
 
   void Write(std::string bytes) {

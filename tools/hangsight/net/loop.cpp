@@ -63,19 +63,18 @@ Subscription Loop::OnReadable(int fd, Callback callback) {
 void Loop::Resolve(const HostPort& address, std::function<void(std::vector<Contact>)> callback) {
   using Resolver = asio::ip::tcp::resolver;
   auto resolver = std::make_shared<Resolver>(*context_);
-  resolver->async_resolve(
-      address.host, std::to_string(address.port), Resolver::numeric_service,
-      [resolver, callback = std::move(callback)](std::error_code,
-                                                 const Resolver::results_type& results) {
-        std::vector<Contact> contacts;
-        for (const auto& result : results) {
-          const asio::ip::tcp::endpoint endpoint = result.endpoint();
-          SocketAddress found{};
-          std::memcpy(&found, endpoint.data(), endpoint.size());
-          contacts.push_back(ContactAt(found));
-        }
-        callback(std::move(contacts));
-      });
+  resolver->async_resolve(address.host, std::to_string(address.port), Resolver::numeric_service,
+                          [resolver, callback = std::move(callback)](
+                              std::error_code, const Resolver::results_type& results) {
+                            std::vector<Contact> contacts;
+                            for (const auto& result : results) {
+                              const asio::ip::tcp::endpoint endpoint = result.endpoint();
+                              SocketAddress found{};
+                              std::memcpy(&found, endpoint.data(), endpoint.size());
+                              contacts.push_back(ContactAt(found));
+                            }
+                            callback(std::move(contacts));
+                          });
 }
 
 }  // namespace hangsight

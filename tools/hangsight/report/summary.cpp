@@ -84,7 +84,8 @@ std::string MismatchCause(const Finding& finding) {
                        ops_differ ? "" : " to " + op, verb, choice(0));
   }
   constexpr size_t kShown = 4;
-  std::string text = ops_differ ? "ranks disagree on what to call:" : "ranks disagree in " + op + ":";
+  std::string text =
+      ops_differ ? "ranks disagree on what to call:" : "ranks disagree in " + op + ":";
   for (size_t i = 0; i < std::min(groups.size(), kShown); ++i) {
     text += fmt::format("{} {} {} {}", i > 0 ? "," : "", RanksPhrase(SetOf(groups[i]->ranks())),
                         verb, choice(i));

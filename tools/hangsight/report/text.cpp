@@ -132,10 +132,10 @@ std::string ReportText(const pb::Report& report) {
   for (const pb::Finding& finding : report.findings()) text += FindingText(finding) + "\n";
   std::set<std::string> hosts;
   for (const pb::Rank& rank : report.ranks()) hosts.insert(rank.host());
-  text += fmt::format("Job{}{}: {} on {}{}\n", report.name().empty() ? "" : " ",
-                      Printable(report.name()), Counted(report.ranks_size(), "rank"),
-                      Counted(hosts.size(), "node"),
-                      report.findings().empty() ? ", no findings" : "");
+  text +=
+      fmt::format("Job{}{}: {} on {}{}\n", report.name().empty() ? "" : " ",
+                  Printable(report.name()), Counted(report.ranks_size(), "rank"),
+                  Counted(hosts.size(), "node"), report.findings().empty() ? ", no findings" : "");
   return text + Communicators(report) + Departures(report);
 }
 

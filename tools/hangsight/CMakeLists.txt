@@ -1,0 +1,61 @@
+find_package(Protobuf REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
+find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
+find_library(SODIUM_LIBRARY sodium REQUIRED)
+
+# A static library for one directory. A .proto among the sources is compiled.
+function(add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;NEEDS")
+  set(target hangsight_${name})
+  add_library(${target} STATIC)
+  foreach(source ${layer_SOURCES})
+    if(source MATCHES "(.*)\\.proto$")
+      set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name}/${CMAKE_MATCH_1})
+      add_custom_command(OUTPUT ${stem}.pb.cc ${stem}.pb.h
+        COMMAND protobuf::protoc --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${name}/${source}
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+        DEPENDS ${name}/${source})
+      target_sources(${target} PRIVATE ${stem}.pb.cc)
+    else()
+      target_sources(${target} PRIVATE ${name}/${source})
+    endif()
+  endforeach()
+  target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${target} PUBLIC hangsight_shared ${layer_NEEDS})
+endfunction()
+
+add_layer(model
+  SOURCES job.cpp report.proto snapshot.proto
+  NEEDS protobuf::libprotobuf-lite)
+
+add_layer(diagnosis
+  SOURCES absence.cpp coverage.cpp departures.cpp diagnose.cpp evidence.cpp history.cpp
+    mismatch.cpp outcome.cpp proof.cpp stalls.cpp tracker.cpp victims.cpp
+  NEEDS hangsight_model)
+
+add_layer(report
+  SOURCES json.cpp saved.cpp summary.cpp text.cpp words.cpp
+  NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
+
+add_layer(net
+  SOURCES acceptor.cpp cipher.cpp link.cpp loop.cpp
+  NEEDS ${SODIUM_LIBRARY} Threads::Threads)
+target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
+
+add_layer(watcher
+  SOURCES announcer.cpp console.cpp daemon.cpp digester.cpp follower.cpp lane_log.cpp leader.cpp
+    ledger.cpp local_ranks.cpp meeting_point.cpp member_log.cpp membership.cpp mesh.cpp
+    process_log.cpp process_state.cpp shim_link.cpp suspicion.cpp watcher.cpp wire.proto
+  NEEDS hangsight_diagnosis hangsight_net hangsight_report)
+
+add_executable(hangsight
+  cli/dump.cpp cli/library.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
+target_link_libraries(hangsight PRIVATE hangsight_watcher CLI11::CLI11)
+file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(hangsight PRIVATE HANGSIGHT_VERSION="${PROJECT_VERSION}"
+  INSTALLED_LIB_FROM_BIN="${lib_from_bin}")
+
+install(TARGETS hangsight)

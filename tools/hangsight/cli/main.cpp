@@ -1,0 +1,101 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "cli/dump.h"
+#include "cli/library.h"
+#include "cli/run.h"
+#include "watcher/daemon.h"
+
+namespace hangsight {
+namespace {
+
+constexpr int kCouldNot = 2;
+
+CLI::App* AddRun(CLI::App& app, RunOptions& options) {
+  CLI::App* run = app.add_subcommand("run", "Run a command and watch its NCCL calls");
+  const auto setting = [&](const char* flag, const std::string& name, const char* type,
+                           const std::string& meaning) {
+    const auto store = [&options, name](const std::string& value) {
+      options.settings[name] = value;
+    };
+    run->add_option_function<std::string>(flag, store, meaning + " (" + name + ")")
+        ->type_name(type);
+  };
+  setting("--dir", "HANGSIGHT_DIR", "PATH", "Where findings are saved");
+  setting("--warn-after", "HANGSIGHT_WARN_AFTER", "TIME", "How long a wait lasts unreported");
+  setting("--gpu", "HANGSIGHT_GPU", "LEVEL", "GPU marks: full, end or off");
+  setting("--addr", "HANGSIGHT_ADDR", "HOST:PORT", "A meeting point; needs HANGSIGHT_TOKEN");
+  setting("--ports", "HANGSIGHT_PORTS", "FIRST-LAST", "Ports for watchers to listen on");
+  setting("--log-level", "HANGSIGHT_LOG_LEVEL", "LEVEL", "warn or info");
+  setting("--action", "HANGSIGHT_ACTION", "ACTION", "Reserved: stop, error or report");
+  setting("--grace", "HANGSIGHT_GRACE", "TIME", "Reserved: the wait before the action");
+  run->add_option("command", options.command, "The command and its arguments")->required();
+  run->positionals_at_end();
+  run->footer("Example: hangsight run -- torchrun --nproc-per-node 8 train.py");
+  return run;
+}
+
+CLI::App* AddDump(CLI::App& app, DumpOptions& options) {
+  CLI::App* dump = app.add_subcommand("dump", "Report on a live job or a saved one");
+  dump->add_option_function<std::string>(
+      "target", [&options](const std::string& target) { options.target = target; },
+      "A saved file, a directory of them, or HOST:PORT. Default: your jobs on this host");
+  dump->add_option("--format", options.format, "The kind of output")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
+  dump->add_option("-o,--output", options.output, "Write to a file")->type_name("FILE");
+  dump->footer(
+      "Exit status: 0 all is well, 1 a finding is unresolved, 2 could not look.\n"
+      "Example: hangsight dump hangsight-reports --format json");
+  return dump;
+}
+
+CLI::App* AddWatch(CLI::App& app, WatcherOptions& options) {
+  CLI::App* watch = app.add_subcommand("watch")->group("");
+  watch->add_option("--socket", options.socket);
+  watch->add_option("--directory", options.directory);
+  watch->add_option("--job", options.job);
+  return watch;
+}
+
+int Main(int count, char** words) {
+  CLI::App app("Names the rank that hangs a multi-GPU job.", "hangsight");
+  app.set_version_flag("--version", "hangsight " HANGSIGHT_VERSION);
+  app.require_subcommand(0, 1);
+  RunOptions run_options;
+  DumpOptions dump_options;
+  WatcherOptions watcher_options;
+  const CLI::App* run = AddRun(app, run_options);
+  const CLI::App* dump = AddDump(app, dump_options);
+  const CLI::App* path = app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
+  const CLI::App* watch = AddWatch(app, watcher_options);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kCouldNot;
+  }
+
+  if (run->parsed()) return Run(run_options);
+  if (dump->parsed()) return Dump(dump_options);
+  if (path->parsed()) {
+    std::cout << LibraryPath().string() << "\n";
+    return 0;
+  }
+  if (watch->parsed()) {
+    RunWatcher(std::move(watcher_options));
+    throw std::runtime_error("the library starts the watcher by itself; try hangsight run");
+  }
+  std::cerr << app.help();
+  return kCouldNot;
+}
+
+}  // namespace
+}  // namespace hangsight
+
+int main(int argc, char** argv) {
+  try {
+    return hangsight::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "hangsight: " << error.what() << "\n";
+    return hangsight::kCouldNot;
+  }
+}

@@ -1,0 +1,103 @@
+#include "watcher/announcer.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <thread>
+#include <utility>
+
+#include "hangsight/signature.h"
+#include "hangsight/text.h"
+#include "model/findings.h"
+#include "report/saved.h"
+#include "report/text.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+
+// A stalled network filesystem may be the very reason for the hang.
+constexpr Duration kTimeToSave = std::chrono::milliseconds(250);
+
+std::string ShellQuoted(const std::string& word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-+:@,=").find(c) != std::string_view::npos;
+  };
+  if (std::all_of(word.begin(), word.end(), plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string Details(const Announcer::Origin& origin, const pb::Report& report,
+                    const std::string& save_error) {
+  if (!save_error.empty()) {
+    return fmt::format("  Not saved: cannot write to {} ({}). Set HANGSIGHT_DIR.\n",
+                       Printable(origin.directory.string()), save_error);
+  }
+  return fmt::format("  Details: hangsight dump {}   (on {})\n",
+                     ShellQuoted(Printable(JobDirectory(origin.directory, report).string())),
+                     Printable(origin.host));
+}
+
+std::string Verdict(const pb::Report& report, const std::string& details) {
+  std::string text;
+  for (const Finding& finding : report.findings()) {
+    if (!finding.resolved()) text += text.empty() ? FindingText(finding) : Headline(finding);
+  }
+  return text.empty() ? text : text + details;
+}
+
+}  // namespace
+
+void Announcer::OnReport(const pb::Report& report) {
+  unsaved_[report.id()] = unprinted_[report.id()] = report;
+  if (impatience_ == nullptr) impatience_ = loop_.After(kTimeToSave, [this] { PrintAll(""); });
+  if (!saving_) SaveNext();
+}
+
+void Announcer::SaveNext() {
+  saving_ = true;
+  std::thread([this, reports = std::exchange(unsaved_, {})] {
+    std::string error;
+    try {
+      const std::string node = fmt::format("{}-{:08x}", origin_.host, origin_.node >> 32);
+      for (const auto& [id, report] : reports) SaveReport(origin_.directory, node, report);
+    } catch (const std::system_error& failure) {
+      error = failure.code().message();
+    }
+    loop_.Post([this, error] {
+      saving_ = false;
+      if (!unsaved_.empty()) return SaveNext();
+      PrintAll(error);
+    });
+  }).detach();
+}
+
+void Announcer::PrintAll(const std::string& save_error) {
+  impatience_ = nullptr;
+  for (const auto& [id, report] : std::exchange(unprinted_, {})) {
+    const std::string details = Details(origin_, report, save_error);
+    print_(id, NewsIn(report, details), Verdict(report, details));
+  }
+}
+
+std::string Announcer::NewsIn(const pb::Report& report, const std::string& details) {
+  std::string text;
+  bool reported = false;
+  for (const Finding& finding : report.findings()) {
+    uint32_t& printed = news_printed_[HashOf(report.id(), finding.id())];
+    if (printed >= finding.news_count()) continue;
+    const bool first = std::exchange(printed, finding.news_count()) == 0;
+    const bool in_full = !finding.resolved() && (first || finding.news() == Finding::REPORT);
+    const bool ours = finding.speaker() == origin_.node;
+    text += in_full && ours ? FindingText(finding) : Headline(finding);
+    if (in_full && ours && finding.proven() && HasLiveWaiter(finding)) {
+      text += "  hangsight only reports: the job holds its GPUs until it is ended.\n";
+    }
+    reported |= in_full;
+  }
+  return reported ? text + details : text;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "model/report.pb.h"
+#include "net/loop.h"
+
+namespace hangsight {
+
+// Saves each version of a report, and then prints what is new in it.
+class Announcer {
+ public:
+  struct Origin {
+    uint64_t node = 0;
+    std::string host;
+    std::filesystem::path directory;
+  };
+
+  // Gets the new text, which may be empty, and the text that would sum the job up if it ended now.
+  using Print =
+      std::function<void(uint64_t job, const std::string& news, const std::string& verdict)>;
+
+  Announcer(Loop& loop, Origin origin, Print print)
+      : loop_(loop), origin_(std::move(origin)), print_(std::move(print)) {}
+
+  void OnReport(const pb::Report& report);
+
+  bool busy() const { return saving_; }
+
+ private:
+  void SaveNext();
+  void PrintAll(const std::string& save_error);
+  std::string NewsIn(const pb::Report& report, const std::string& details);
+
+  Loop& loop_;
+  const Origin origin_;
+  const Print print_;
+  std::map<uint64_t, pb::Report> unsaved_;
+  std::map<uint64_t, pb::Report> unprinted_;
+  std::map<uint64_t, uint32_t> news_printed_;  // By finding.
+  bool saving_ = false;
+  Subscription impatience_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "net/link.h"
+#include "watcher/local_ranks.h"
+
+namespace hangsight {
+
+// A watcher has no stdio. It prints through `hangsight run` if that is there, since launchers may
+// redirect or kill their workers, and otherwise through a rank.
+class Console {
+ public:
+  Console(Loop& loop, LocalRanks& ranks, const std::string& supervisor);
+
+  void Print(const std::string& text);
+  void SetVerdict(uint64_t job, const std::string& text);
+
+  // Tries again with what nobody could print.
+  void Flush();
+
+  bool busy() const { return supervisor_ != nullptr && !supervisor_->flushed(); }
+
+ private:
+  LocalRanks& ranks_;
+  std::unique_ptr<Link> supervisor_;
+  bool supervisor_open_ = false;
+  std::deque<std::string> backlog_;
+};
+
+}  // namespace hangsight

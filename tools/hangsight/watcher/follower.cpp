@@ -1,0 +1,76 @@
+#include "watcher/follower.h"
+
+namespace hangsight {
+namespace {
+
+constexpr size_t kReportsKept = 16;
+
+}  // namespace
+
+Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs,
+                   Send to_leader)
+    : identity_(std::move(identity)),
+      logs_(logs),
+      send_(std::move(to_leader)),
+      digester_(patience) {}
+
+void Follower::Attach(Instant now) {
+  pb::Message message;
+  message.mutable_attach();
+  send_(message);
+  for (const pb::Report& report : reports_) {
+    *message.mutable_report() = report;
+    send_(message);
+  }
+  wills_.ForEach(0, now, [this](pb::Node will) { SendWill(std::move(will)); });
+  digester_.StartOver(logs_);
+  Tick(now);
+}
+
+void Follower::SendWill(pb::Node will) {
+  pb::Message message;
+  *message.mutable_will() = std::move(will);
+  send_(message);
+}
+
+void Follower::Tick(Instant now) {
+  std::set<uint64_t> departed;
+  for (const ProcessLog& log : logs_) {
+    if (!log.departure()) continue;
+    departed.insert(log.id());
+    if (departed_.contains(log.id())) continue;
+    pb::Node will = identity_;
+    will.set_now_ns(now.count());
+    log.Describe({}, *will.add_processes());
+    wills_.Add(will, now);
+    SendWill(std::move(will));
+  }
+  departed_ = std::move(departed);
+
+  if (auto digest = digester_.Next(logs_, now)) {
+    pb::Message message;
+    *message.mutable_digest() = std::move(*digest);
+    send_(message);
+  }
+}
+
+void Follower::OnPull(const pb::Pull& pull, Instant now) {
+  FocusMap focus;
+  for (const pb::Focus& calls : pull.focus()) {
+    focus[Channel::Of(calls.channel())].push_back({calls.first(), calls.last()});
+  }
+  pb::Message message;
+  message.mutable_pull_reply()->set_round(pull.round());
+  pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
+  node.set_now_ns(now.count());
+  for (const ProcessLog& log : logs_) log.Describe(focus, *node.add_processes());
+  send_(message);
+}
+
+void Follower::Keep(const pb::Report& report) {
+  reports_.remove_if([&](const pb::Report& kept) { return kept.id() == report.id(); });
+  reports_.push_back(report);
+  if (reports_.size() > kReportsKept) reports_.pop_front();
+}
+
+}  // namespace hangsight

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <string>
+
+#include "watcher/digester.h"
+#include "watcher/wills.h"
+
+namespace hangsight {
+
+// The part of every watcher that keeps its leader informed. It has no clock or socket of its own.
+class Follower {
+ public:
+  using Send = std::function<void(const pb::Message&)>;
+
+  // `identity` has the node's id and host.
+  Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs, Send to_leader);
+
+  // Joining, merging, reconnecting and replacing a dead leader are all this: send everything again.
+  void Attach(Instant now);
+
+  // These expect the logs to have been read at `now`.
+  void Tick(Instant now);
+  void OnPull(const pb::Pull& pull, Instant now);
+
+  // Kept for the next leader.
+  void Keep(const pb::Report& report);
+  void Keep(const pb::Node& will, Instant now) { wills_.Add(will, now); }
+
+ private:
+  void SendWill(pb::Node will);
+
+  const pb::Node identity_;
+  std::list<ProcessLog>& logs_;
+  const Send send_;
+  Digester digester_;
+  Wills wills_;
+  std::set<uint64_t> departed_;
+  std::list<pb::Report> reports_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,148 @@
+#include "watcher/lane_log.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "model/calls.h"
+
+namespace hangsight {
+namespace {
+
+constexpr uint64_t kRecentCalls = 8;
+constexpr uint64_t kRecentUnmarkedCalls = 64;
+constexpr uint64_t kMaxLaunchCalls = 256;
+
+// Ranks that hang can stop a few calls apart, since NCCL buffers small transfers.
+constexpr Duration kStandstill = std::chrono::milliseconds(250);
+constexpr uint64_t kSurroundingsBefore = 48;
+constexpr uint64_t kSurroundingsAfter = 16;
+
+uint64_t Back(uint64_t seq, uint64_t calls) {
+  return seq - std::min(seq, calls);
+}
+
+// The number in (after, last] with the most trailing zeros. Ranks that sample overlapping ranges
+// tend to pick the same one, with no need to agree on it.
+uint64_t Roundest(uint64_t after, uint64_t last) {
+  return last & ~(std::bit_floor(after ^ last) - 1);
+}
+
+}  // namespace
+
+LaneLog::Calls::const_iterator LaneLog::FirstAfter(uint64_t seq) const {
+  return std::partition_point(calls_.begin(), calls_.end(),
+                              [seq](const Call& call) { return call.seq <= seq; });
+}
+
+void LaneLog::Apply(const journal::Record& record) {
+  if (record.seq == 0) return;
+  while (!calls_.empty() && calls_.back().seq >= record.seq) calls_.pop_back();
+  made_ = record.seq - 1;
+  for (uint64_t* count : {&reached_, &finished_, &told_.made, &told_.finished}) {
+    *count = std::min(*count, made_);
+  }
+  if (record.retracted != 0) return;
+  calls_.push_back({record.signature, record.time, {}, record.seq, record.index, record.hash});
+  made_ = record.seq;
+}
+
+void LaneLog::NoteReached(uint64_t index, Instant at) {
+  auto call = calls_.begin() + (FirstAfter(reached_) - calls_.cbegin());
+  for (; call != calls_.end() && call->index <= index; ++call) {
+    call->reached_at = at;
+    reached_ = call->seq;
+  }
+}
+
+void LaneLog::NoteFinished(uint64_t index) {
+  const auto unfinished = std::partition_point(
+      calls_.begin(), calls_.end(), [index](const Call& call) { return call.index <= index; });
+  if (unfinished != calls_.begin()) finished_ = std::max(finished_, std::prev(unfinished)->seq);
+}
+
+void LaneLog::Trim(size_t limit, uint64_t marked) {
+  while (calls_.size() > limit &&
+         (calls_[0].seq + kRecentCalls <= finished_ || calls_[0].index > marked)) {
+    calls_.pop_front();
+  }
+  // The oldest shows where the GPU is and the newest where the host is.
+  if (calls_.size() > 4 * limit) calls_.erase(calls_.begin() + 2 * limit, calls_.end() - limit);
+}
+
+const LaneLog::Call* LaneLog::Outstanding(uint64_t marked) const {
+  const auto first = FirstAfter(finished_);
+  if (first == calls_.end()) return nullptr;
+  return first->index <= marked ? &*first : &calls_.back();
+}
+
+std::vector<const LaneLog::Call*> LaneLog::TakeCheckpoints(Instant now) {
+  std::vector<const Call*> picked;
+  const auto pick = [&](uint64_t after, uint64_t last) {
+    for (auto call = FirstAfter(after); call != calls_.end() && call->seq <= last; ++call) {
+      picked.push_back(&*call);
+    }
+  };
+  const auto pick_one = [&](uint64_t seq) { pick(seq - 1, seq); };
+
+  if (made_ > told_.made) {
+    pick_one(Roundest(told_.made, made_));
+    pick(std::max(told_.made, Back(made_, kRecentCalls)), made_);
+    told_.advanced_at = now;
+  }
+  // Hosts can be far apart while their GPUs move in step.
+  if (finished_ > told_.finished) {
+    pick_one(Roundest(told_.finished, finished_));
+    told_.advanced_at = now;
+  }
+  if (finished_ < made_ && std::exchange(told_.head, finished_ + 1) != finished_ + 1) {
+    pick_one(finished_ + 1);
+  }
+  if (now - told_.advanced_at >= kStandstill) {
+    const uint64_t stop = finished_ > 0 ? finished_ : made_;
+    const uint64_t last = std::min(made_, stop + kSurroundingsAfter);
+    pick(std::max(told_.surroundings, Back(stop, kSurroundingsBefore)), last);
+    told_.surroundings = last;
+  }
+  told_.made = made_;
+  told_.finished = finished_;
+  return picked;
+}
+
+void LaneLog::ForgetCheckpoints() {
+  told_ = {};
+}
+
+void LaneLog::Describe(const pb::Member& member, const std::vector<SeqRange>& focus,
+                       pb::Lane& lane) const {
+  lane.set_made(made_);
+  lane.set_finished(finished_);
+  if (calls_.empty()) return;
+  const bool marked = calls_.back().index <= member.marked();
+  std::vector<SeqRange> ranges = focus;
+  ranges.push_back({Back(made_, marked ? kRecentCalls : kRecentUnmarkedCalls) + 1, made_});
+  SeqRange head{Back(finished_, kRecentCalls / 2) + 1, finished_ + kRecentCalls};
+  for (auto call = FirstAfter(head.last);
+       call != calls_.end() && call->index <= member.pending_last() &&
+       call->seq <= finished_ + kMaxLaunchCalls;
+       ++call) {
+    head.last = call->seq;
+  }
+  ranges.push_back(head);
+  std::sort(ranges.begin(), ranges.end(), [](auto a, auto b) { return a.first < b.first; });
+
+  uint64_t written = 0;
+  for (const SeqRange& range : ranges) {
+    for (auto call = FirstAfter(std::max(written, Back(range.first, 1)));
+         call != calls_.end() && call->seq <= range.last; ++call) {
+      pb::Call& out = *lane.add_calls();
+      SetSignature(out, call->signature);
+      out.set_seq(written = call->seq);
+      out.set_index(call->index);
+      out.set_hash(call->hash);
+      out.set_made_ns(call->made_at.count());
+      out.set_reached_ns(call->reached_at.count());
+    }
+  }
+}
+
+}  // namespace hangsight

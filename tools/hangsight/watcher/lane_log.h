@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "hangsight/journal.h"
+#include "model/snapshot.pb.h"
+
+namespace hangsight {
+
+struct SeqRange {
+  uint64_t first = 0;
+  uint64_t last = 0;
+};
+
+// The recent calls of one lane. It has gaps where calls were overwritten or trimmed.
+class LaneLog {
+ public:
+  struct Call {
+    Signature signature;
+    Instant made_at{};
+    Instant reached_at{};
+    uint64_t seq = 0;
+    uint64_t index = 0;
+    uint64_t hash = 0;
+  };
+
+  void Apply(const journal::Record& record);
+
+  // These take call indexes.
+  void NoteReached(uint64_t index, Instant at);
+  void NoteFinished(uint64_t index);
+
+  void NoteBarriersReturned(uint64_t count) { finished_ = std::min(count, made_); }
+
+  // Keeps about `limit` calls, and more if that keeps marked calls that have yet to finish.
+  void Trim(size_t limit, uint64_t marked);
+
+  // Calls for other ranks to compare theirs with. Their number does not grow with the call rate.
+  std::vector<const Call*> TakeCheckpoints(Instant now);
+  void ForgetCheckpoints();
+
+  // `member` has its call indexes filled in.
+  void Describe(const pb::Member& member, const std::vector<SeqRange>& focus, pb::Lane& lane) const;
+
+  // The call that it has longest been waiting for, or null. Without GPU marks that is the latest.
+  const Call* Outstanding(uint64_t marked) const;
+
+  uint64_t made() const { return made_; }
+  size_t size() const { return calls_.size(); }
+
+ private:
+  using Calls = std::deque<Call>;
+
+  Calls::const_iterator FirstAfter(uint64_t seq) const;
+
+  Calls calls_;
+  uint64_t made_ = 0;
+  uint64_t reached_ = 0;
+  uint64_t finished_ = 0;
+
+  // What checkpoints have covered.
+  struct Told {
+    uint64_t made = 0;
+    uint64_t finished = 0;
+    uint64_t head = 0;
+    uint64_t surroundings = 0;
+    Instant advanced_at{};
+  };
+  Told told_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,182 @@
+#include "watcher/leader.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "diagnosis/coverage.h"
+#include "report/words.h"
+
+namespace hangsight {
+namespace {
+
+// Nodes that take longer count as unseen in that snapshot.
+constexpr Duration kRoundTime = std::chrono::seconds(1);
+
+bool HasRankOn(const pb::Report& report, uint64_t node) {
+  return std::any_of(report.ranks().begin(), report.ranks().end(),
+                     [node](const pb::Rank& rank) { return rank.node() == node; });
+}
+
+bool AnyoneAlive(const pb::Report& report) {
+  return std::any_of(report.ranks().begin(), report.ranks().end(),
+                     [](const pb::Rank& rank) { return !rank.has_departure(); });
+}
+
+bool MayChange(const pb::Finding& finding) {
+  return !finding.resolved() && !finding.completed() && !finding.at_or_before();
+}
+
+void AddFocus(pb::Pull& pull, const pb::Finding& finding) {
+  pb::Focus& focus = *pull.add_focus() = CallsUpTo(finding.channel(), finding.seq());
+  if (!finding.at_or_before()) focus.set_first(finding.seq());
+}
+
+std::string CoverageText(const Coverage& coverage) {
+  return fmt::format("hangsight: watching {} of {} on {}{}\n", coverage.watched,
+                     Counted(coverage.size, "rank"), Counted(coverage.nodes, "node"),
+                     coverage.partial() ? ". The others lack the preload, or their nodes cannot "
+                                          "be reached (see HANGSIGHT_ADDR and HANGSIGHT_PORTS)."
+                                        : "");
+}
+
+}  // namespace
+
+Leader::Leader(const Settings& settings, Namer namer, Send send)
+    : tell_full_coverage_(settings.log_level == LogLevel::kInfo),
+      send_(std::move(send)),
+      tracker_(Patience(settings.warn_after), std::move(namer)) {}
+
+void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
+  if (message.has_attach()) followers_[link] = {};
+  const auto follower = followers_.find(link);
+  if (follower == followers_.end()) return;
+  if (message.has_digest()) suspicion_.OnDigest(link, message.digest(), now);
+  if (message.has_will() && wills_.Add(message.will(), now)) suspicion_.OnWill(message.will());
+  if (message.has_report()) tracker_.Adopt(message.report());
+  if (message.has_query()) {
+    queries_.emplace_back(link, message.query());
+    suspicion_.Look();
+  }
+  const pb::PullReply& reply = message.pull_reply();
+  if (round_ && reply.round() == round_->number && round_->awaited.erase(link) > 0) {
+    follower->second.node = reply.node().id();
+    *round_->snapshot.add_nodes() = reply.node();
+    if (round_->awaited.empty()) EndRound(now);
+  }
+}
+
+void Leader::OnFollowerLost(LinkId link, Instant now) {
+  followers_.erase(link);
+  suspicion_.OnNodeLost(link);
+  if (round_ && round_->awaited.erase(link) > 0 && round_->awaited.empty()) EndRound(now);
+}
+
+void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
+  for (const LinkId link : successors) {
+    const auto follower = followers_.find(link);
+    if (follower == followers_.end()) continue;
+    wills_.ForEach(std::exchange(follower->second.wills_sent, wills_.added()), now, [&](auto will) {
+      pb::Message message;
+      *message.mutable_will() = std::move(will);
+      send_(link, message);
+    });
+  }
+  if (round_ && now - round_->started_at >= kRoundTime) EndRound(now);
+  if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
+}
+
+Suspicion::Interest Leader::interest() const {
+  auto interest = Suspicion::Interest::kNone;
+  for (const History& history : tracker_.histories()) {
+    if (!history.held().empty()) return Suspicion::Interest::kUrgent;
+    const auto& findings = history.report().findings();
+    if (std::any_of(findings.begin(), findings.end(), MayChange) && AnyoneAlive(history.report())) {
+      interest = Suspicion::Interest::kFollowUp;
+    }
+  }
+  return interest;
+}
+
+bool Leader::busy(Instant now) const {
+  return suspicion_.pending(now) || interest() == Suspicion::Interest::kUrgent ||
+         round_.has_value();
+}
+
+void Leader::BeginRound(Instant now) {
+  round_ = Round{.number = ++rounds_, .started_at = now, .queries = std::exchange(queries_, {})};
+  pb::Message message;
+  pb::Pull& pull = *message.mutable_pull();
+  pull.set_round(round_->number);
+  for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
+  for (const History& history : tracker_.histories()) {
+    for (const History::Held& held : history.held()) AddFocus(pull, held.finding);
+    for (const pb::Finding& finding : history.report().findings()) {
+      if (MayChange(finding)) AddFocus(pull, finding);
+    }
+  }
+  for (const auto& [link, follower] : followers_) {
+    round_->awaited.insert(link);
+    send_(link, message);
+  }
+}
+
+void Leader::EndRound(Instant now) {
+  Round round = *std::exchange(round_, std::nullopt);
+  round.snapshot.set_skew_ns((now - round.started_at).count());
+  // A node's own word comes first, and counts.
+  wills_.ForEach(0, now, [&](pb::Node will) { *round.snapshot.add_nodes() = std::move(will); });
+  const auto jobs = SplitIntoJobs(round.snapshot);
+  tracker_.Update(jobs, now);
+  SendReports();
+  for (const auto& [link, query] : round.queries) Answer(link, query);
+  if (!round.awaited.empty()) return suspicion_.Look();
+  for (const auto& job : jobs) TellCoverage(*job);
+}
+
+void Leader::SendReports() {
+  for (const History& history : tracker_.histories()) {
+    const pb::Report& report = history.report();
+    if (report.findings().empty()) continue;
+    std::set<uint64_t> nodes;
+    for (const pb::Rank& rank : report.ranks()) nodes.insert(rank.node());
+    pb::Message message;
+    *message.mutable_report() = report;
+    for (auto& [link, follower] : followers_) {
+      if (nodes.contains(follower.node) && std::exchange(follower.revisions_sent[report.id()],
+                                                         report.revision()) != report.revision()) {
+        send_(link, message);
+      }
+    }
+  }
+}
+
+void Leader::Answer(LinkId link, const pb::Query& query) {
+  pb::Message message;
+  pb::Answer& answer = *message.mutable_answer();
+  answer.set_id(query.id());
+  // A job that has ended is shown only if no other has taken its place.
+  for (const bool alive : {true, false}) {
+    for (const History& history : tracker_.histories()) {
+      const pb::Report& report = history.report();
+      if (AnyoneAlive(report) == alive && (query.node() == 0 || HasRankOn(report, query.node()))) {
+        *answer.add_reports() = report;
+      }
+    }
+    if (!answer.reports().empty()) break;
+  }
+  send_(link, message);
+}
+
+void Leader::TellCoverage(const Job& job) {
+  const auto coverage = CoverageOf(job);
+  if (!coverage || (!coverage->partial() && !tell_full_coverage_)) return;
+  bool told = false;
+  for (const RankView& rank : job.ranks()) told |= coverage_told_.contains(rank.process->id());
+  for (const RankView& rank : job.ranks()) coverage_told_.insert(rank.process->id());
+  pb::Message message;
+  message.mutable_notice()->set_text(CoverageText(*coverage));
+  for (const auto& [link, follower] : followers_) {
+    if (!told && follower.node == coverage->speaker) send_(link, message);
+  }
+}
+
+}  // namespace hangsight

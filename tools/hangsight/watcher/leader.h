@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "diagnosis/tracker.h"
+#include "hangsight/settings.h"
+#include "watcher/link_id.h"
+#include "watcher/suspicion.h"
+#include "watcher/wills.h"
+
+namespace hangsight {
+
+// The part of the one watcher that diagnoses. It holds only what its followers can send again, and
+// has no clock or socket of its own.
+class Leader {
+ public:
+  using Send = std::function<void(LinkId, const pb::Message&)>;
+
+  Leader(const Settings& settings, Namer namer, Send send);
+
+  void OnMessage(LinkId link, const pb::Message& message, Instant now);
+  void OnFollowerLost(LinkId link, Instant now);
+
+  // Followers that would lead next get a copy of every will.
+  void Tick(const std::vector<LinkId>& successors, Instant now);
+
+  // Whether it may be about to report something.
+  bool busy(Instant now) const;
+
+ private:
+  struct Follower {
+    uint64_t node = 0;
+    uint64_t wills_sent = 0;
+    std::map<uint64_t, uint64_t> revisions_sent;  // By report.
+  };
+
+  struct Round {
+    uint64_t number = 0;
+    Instant started_at{};
+    std::set<LinkId> awaited;
+    pb::Snapshot snapshot;
+    std::vector<std::pair<LinkId, pb::Query>> queries;
+  };
+
+  Suspicion::Interest interest() const;
+  void BeginRound(Instant now);
+  void EndRound(Instant now);
+  void SendReports();
+  void Answer(LinkId link, const pb::Query& query);
+  void TellCoverage(const Job& job);
+
+  const bool tell_full_coverage_;
+  const Send send_;
+  Tracker tracker_;
+  Suspicion suspicion_;
+  Wills wills_;
+  std::map<LinkId, Follower> followers_;
+  std::vector<std::pair<LinkId, pb::Query>> queries_;
+  std::optional<Round> round_;
+  uint64_t rounds_ = 0;
+  std::set<uint64_t> coverage_told_;  // By process.
+};
+
+}  // namespace hangsight

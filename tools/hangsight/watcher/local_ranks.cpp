@@ -1,0 +1,109 @@
+#include "watcher/local_ranks.h"
+
+#include "watcher/process_state.h"
+
+namespace hangsight {
+namespace {
+
+constexpr int kDepartedKept = 256;
+
+// A process that outlives its socket by this long has switched us off, or replaced its program.
+constexpr Duration kTimeToDie = std::chrono::seconds(1);
+
+}  // namespace
+
+LocalRanks::LocalRanks(Loop& loop, int listener, Handlers handlers)
+    : loop_(loop),
+      handlers_(std::move(handlers)),
+      acceptor_(loop, listener, [this](int fd) { Accept(fd); }) {}
+
+void LocalRanks::Accept(int fd) {
+  const pid_t pid = control::PeerOfSameUser(fd);
+  if (pid <= 0) {
+    close(fd);
+    return;
+  }
+  Shim& shim = shims_.emplace_back();
+  shim.pid = pid;
+  const auto on_contacts = [this](const control::Contacts& contacts) {
+    for (const Contact& peer : contacts.peers) {
+      if (peer.valid()) handlers_.on_contact(peer);
+    }
+  };
+  shim.link.emplace(
+      loop_, fd,
+      ShimLink::Handlers{std::bind_front(&LocalRanks::OnHello, this, std::ref(shim)),
+                         handlers_.on_listener, on_contacts, [this, &shim] { OnClosed(shim); }});
+  shim.link->Receive();
+}
+
+void LocalRanks::OnHello(Shim& shim, const control::Hello& hello, int journal, int pidfd) {
+  auto memory = shim.log == nullptr ? MapJournal(journal) : nullptr;
+  close(journal);
+  if (memory == nullptr) {
+    if (pidfd >= 0) close(pidfd);
+    return;
+  }
+  for (Shim& earlier : shims_) {
+    if (earlier.log != nullptr && earlier.log->id() == hello.process_id) Forget(earlier);
+  }
+  shim.log = &logs_.emplace_back(hello.process_id, shim.pid, std::move(memory));
+  // A child that was not made by fork() can hold the socket open after the process has died.
+  shim.pidfd = pidfd;
+  if (pidfd >= 0) shim.exited = loop_.OnReadable(pidfd, [this, &shim] { OnClosed(shim); });
+}
+
+void LocalRanks::OnClosed(Shim& shim) {
+  const Instant now = Now();
+  shim.closed_at = shim.closed_at.value_or(now);
+  CheckOn(shim, now);
+}
+
+void LocalRanks::CheckOn(Shim& shim, Instant now) {
+  if (shim.finished || !shim.closed_at) return;
+  if (shim.log == nullptr) return Forget(shim);
+  if (auto departure = DepartureOf(shim.pid, shim.pidfd)) {
+    std::exchange(shim.log, nullptr)->Depart(std::move(*departure), now);
+    Forget(shim);
+    handlers_.on_departure();
+  } else if (now - *shim.closed_at > kTimeToDie) {
+    Forget(shim);
+  }
+}
+
+void LocalRanks::Forget(Shim& shim) {
+  logs_.remove_if([&](const ProcessLog& log) { return &log == shim.log; });
+  shim.log = nullptr;
+  shim.exited = nullptr;
+  shim.finished = true;
+}
+
+void LocalRanks::Read(Instant now) {
+  acceptor_.Drain();
+  for (Shim& shim : shims_) CheckOn(shim, now);
+  shims_.remove_if([](const Shim& shim) { return shim.finished; });
+  auto excess = std::count_if(logs_.begin(), logs_.end(),
+                              [](auto& log) { return log.departure().has_value(); }) -
+                kDepartedKept;
+  logs_.remove_if([&](const ProcessLog& log) { return log.departure() && excess-- > 0; });
+  for (ProcessLog& log : logs_) log.Read(now);
+}
+
+bool LocalRanks::Print(std::string_view text) {
+  // Launchers that filter output show the first rank's. An unknown rank (-1) sorts last.
+  std::multimap<unsigned, const Shim*> by_rank;
+  for (const Shim& shim : shims_) {
+    if (shim.log != nullptr && !shim.closed_at) by_rank.emplace(shim.log->launcher_rank(), &shim);
+  }
+  return std::any_of(by_rank.begin(), by_rank.end(), [&](const auto& entry) {
+    return !IsStopped(entry.second->pid) && entry.second->link->Print(text);
+  });
+}
+
+void LocalRanks::Share(const control::Contacts& contacts) {
+  for (Shim& shim : shims_) {
+    if (shim.shared != contacts && shim.link->Send(contacts)) shim.shared = contacts;
+  }
+}
+
+}  // namespace hangsight

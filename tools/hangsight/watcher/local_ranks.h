@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <string_view>
+
+#include "net/acceptor.h"
+#include "watcher/process_log.h"
+#include "watcher/shim_link.h"
+
+namespace hangsight {
+
+// The processes that share this watcher: their comings and goings, and their logs.
+class LocalRanks {
+ public:
+  struct Handlers {
+    std::function<void(const Contact&, int socket)> on_listener;
+    std::function<void(const Contact&)> on_contact;  // Somewhere that another watcher listens.
+    std::function<void()> on_departure;
+  };
+
+  // Takes `listener` over.
+  LocalRanks(Loop& loop, int listener, Handlers handlers);
+
+  // Accepts new shims and catches up with every journal.
+  void Read(Instant now);
+
+  // Through a shim that is able to. Returns false if there is none.
+  bool Print(std::string_view text);
+
+  // Shims stamp ids with `own`, and keep the rest for the next watcher if this one dies.
+  void Share(const control::Contacts& contacts);
+
+  // Those of departed processes too.
+  std::list<ProcessLog>& logs() { return logs_; }
+
+  bool anyone_alive() const { return !shims_.empty(); }
+
+ private:
+  struct Shim {
+    int pid = 0;
+    int pidfd = -1;
+    std::optional<ShimLink> link;
+    Subscription exited;
+    ProcessLog* log = nullptr;
+    std::optional<Instant> closed_at;
+    bool finished = false;
+    control::Contacts shared;
+  };
+
+  void Accept(int fd);
+  void OnHello(Shim& shim, const control::Hello& hello, int journal, int pidfd);
+  void OnClosed(Shim& shim);
+  void CheckOn(Shim& shim, Instant now);
+  void Forget(Shim& shim);
+
+  Loop& loop_;
+  const Handlers handlers_;
+  std::list<Shim> shims_;
+  std::list<ProcessLog> logs_;
+  Acceptor acceptor_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "hangsight/clock.h"
+#include "hangsight/contact.h"
+#include "watcher/link_id.h"
+#include "watcher/wire.pb.h"
+
+namespace hangsight {
+
+// Who leads. Watchers that meet tell each other of their leaders, and follow the one with the
+// lowest id; the links then settle into a star. It has no clock or socket of its own.
+class Membership {
+ public:
+  // None of these calls back before it returns.
+  class Network {
+   public:
+    virtual ~Network() = default;
+    virtual LinkId Dial(const Contact& contact) = 0;
+    virtual void Send(LinkId link, const pb::Message& message) = 0;
+    virtual void Close(LinkId link) = 0;
+  };
+
+  static constexpr Duration kSilenceLimit = std::chrono::seconds(3);
+
+  Membership(uint64_t id, Network& network) : id_(id), leader_(id), network_(network) {}
+
+  // Somewhere that a watcher of our job listens. A `lasting` one is never given up on.
+  void Learn(const Contact& contact, Instant now, bool lasting = false);
+
+  // `own` is where we listen, as that peer can reach it.
+  void OnOpen(LinkId link, const Contact& own, Instant now);
+  void OnMessage(LinkId link, const pb::Message& message, Instant now);
+  // `refused` means that the host answered, and no watcher of ours is there.
+  void OnClosed(LinkId link, bool refused, Instant now);
+  void Tick(Instant now);
+
+  // kSelf if we lead.
+  LinkId leader_link() const { return leader_link_; }
+
+  // Whether that link is to a watcher that follows us.
+  bool follows_us(LinkId link) const;
+
+  // Whether we are about to meet a watcher, which may turn out to lead.
+  bool meeting(Instant now) const;
+
+  // The followers that would lead after us.
+  std::vector<LinkId> Successors() const;
+
+  // Where a restarted watcher would find the others.
+  std::vector<Contact> Acquaintances() const;
+
+ private:
+  struct Target {
+    bool lasting = false;
+    bool met = false;  // It is known to have our leader.
+    std::optional<LinkId> link;
+    int failures = 0;
+    int refusals = 0;
+    Instant dial_at{};
+  };
+
+  struct Peer {
+    Contact own;
+    pb::Beacon beacon;  // Its id is zero until the first.
+    std::string beacon_sent;
+    Instant heard_at{};
+    Instant told_at{};
+  };
+
+  void Drop(LinkId link, bool refused, Instant now);
+  void Elect();
+  void Rediscover(const Contact& contact, Instant now);
+  void SendBeacons(Instant now);
+  void CloseSpareLinks(Instant now);
+
+  const uint64_t id_;
+  uint64_t leader_;
+  LinkId leader_link_ = kSelf;
+  Network& network_;
+  std::map<Contact, Target> targets_;
+  std::map<LinkId, Peer> peers_;
+  std::vector<Contact> heirs_;  // Our leader, and then its successors.
+};
+
+}  // namespace hangsight

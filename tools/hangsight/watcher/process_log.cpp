@@ -1,0 +1,157 @@
+#include "watcher/process_log.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <set>
+
+namespace hangsight {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kCallsPerLane = 8192;
+constexpr size_t kMinCallsPerLane = 16;
+constexpr size_t kCallsPerProcess = 65536;
+constexpr size_t kMaxLanes = 65536;
+constexpr size_t kClosedKept = 256;
+
+// By then nobody will ask what led up to a departure.
+constexpr Duration kDetailKept = 15s;
+
+// A writer that takes longer over one record is stopped, or has been killed.
+constexpr Duration kGapPatience = 100ms;
+
+}  // namespace
+
+std::shared_ptr<const journal::Journal> MapJournal(int fd) {
+  // A file that could shrink would kill us with SIGBUS.
+  const int seals = fcntl(fd, F_GET_SEALS);
+  struct stat status {};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 ||
+      status.st_size != sizeof(journal::Journal)) {
+    return nullptr;
+  }
+  void* memory = mmap(nullptr, sizeof(journal::Journal), PROT_READ, MAP_SHARED, fd, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  return {static_cast<const journal::Journal*>(memory),
+          [memory](const journal::Journal*) { munmap(memory, sizeof(journal::Journal)); }};
+}
+
+void ProcessLog::Read(Instant now) {
+  if (journal_ == nullptr) {
+    if (departure_ && now - Instant(departure_->at_ns()) > kDetailKept) Trim(0);
+    return;
+  }
+  launcher_rank_ = journal_->launcher_rank;
+  // Counters first: every call that they count is then among the records.
+  ReadSlots();
+  const bool complete = ReadRecords(now);
+  for (auto& [serial, member] : members_) member.Reconcile(complete);
+  Trim(kCallsPerProcess);
+}
+
+void ProcessLog::ReadSlots() {
+  const size_t used = std::min<size_t>(journal_->communicators_used, journal::kCommunicators);
+  serial_in_slot_.resize(std::max(used, serial_in_slot_.size()));
+  for (size_t i = 0; i < used; ++i) ReadSlot(journal_->communicators[i], serial_in_slot_[i]);
+
+  // The shim reuses the slots of closed communicators, and we forget them then too.
+  if (members_.size() <= used + kClosedKept) return;
+  const std::set<uint32_t> current(serial_in_slot_.begin(), serial_in_slot_.end());
+  std::erase_if(members_, [&](const auto& entry) { return !current.contains(entry.first); });
+}
+
+void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
+  const uint64_t version = slot.info.version();
+  const auto info = slot.info.Load(version);
+  if (!info || info->serial == 0) return;
+  MemberLog seen{.info = *info,
+                 .blind_spots = slot.blind_spots,
+                 .returned = slot.returned,
+                 .marked = slot.marked};
+  std::copy(slot.barriers_returned.begin(), slot.barriers_returned.end(),
+            seen.barriers_returned.begin());
+  const auto gpu = slot.gpu.Load();
+  if (slot.info.version() != version) return;
+
+  if (const uint32_t previous = std::exchange(serial, info->serial); previous != serial) {
+    members_.erase(previous);
+  }
+  MemberLog& member = members_[serial];
+  seen.gpu = gpu.value_or(member.gpu);
+  seen.last_index = member.last_index;
+  seen.lanes = std::move(member.lanes);
+  member = std::move(seen);
+}
+
+bool ProcessLog::ReadRecords(Instant now) {
+  size_t lanes = 0;
+  for (const auto& [serial, member] : members_) lanes += member.lanes.size();
+  const uint64_t end = journal_->records_reserved;
+  if (end - next_record_ > journal::kRecords) next_record_ = end - std::min(end, journal::kRecords);
+  for (; next_record_ != end; ++next_record_) {
+    const auto& published = journal_->records[next_record_ % journal::kRecords];
+    const auto record = published.Load(next_record_ + 1);
+    if (!record) {
+      const bool overwritten = journal_->records_reserved - next_record_ > journal::kRecords;
+      if (overwritten || departure_) continue;
+      gap_since_ = gap_since_.value_or(now);
+      if (now - *gap_since_ < kGapPatience) return false;
+      continue;
+    }
+    gap_since_.reset();
+    const bool room = lanes < kMaxLanes && members_.size() < 2 * journal::kCommunicators;
+    const auto known = members_.find(record->communicator);
+    if (!room &&
+        (known == members_.end() || !known->second.lanes.contains(LaneOf(record->signature)))) {
+      continue;
+    }
+    MemberLog& member = known != members_.end() ? known->second : members_[record->communicator];
+    lanes -= member.lanes.size();
+    member.Apply(*record);
+    lanes += member.lanes.size();
+  }
+  gap_since_.reset();
+  return true;
+}
+
+void ProcessLog::Trim(size_t budget) {
+  const auto kept = [&](size_t limit) {
+    size_t calls = 0;
+    for (const auto& [serial, member] : members_) {
+      for (const auto& [key, lane] : member.lanes) calls += std::min(lane.size(), limit);
+    }
+    return calls;
+  };
+  size_t limit = kCallsPerLane;
+  while (limit > kMinCallsPerLane && kept(limit) > budget) limit /= 2;
+  for (auto& [serial, member] : members_) {
+    for (auto& [key, lane] : member.lanes) lane.Trim(limit, member.marked);
+  }
+}
+
+void ProcessLog::Depart(pb::Departure departure, Instant now) {
+  if (journal_ == nullptr) return;
+  const int status = journal_->exit_status;
+  if (departure.cause_case() == pb::Departure::CAUSE_NOT_SET && status >= 0) {
+    departure.set_exit_status(status);
+  }
+  departure.set_at_ns(now.count());
+  departure_ = std::move(departure);
+  Read(now);
+  journal_ = nullptr;
+}
+
+void ProcessLog::Describe(const FocusMap& focus, pb::Process& process) const {
+  process.set_id(id_);
+  process.set_pid(pid_);
+  process.set_launcher_rank(launcher_rank_);
+  if (departure_) *process.mutable_departure() = *departure_;
+  for (const auto& [serial, member] : members_) {
+    if (member.identified()) member.Describe(focus, *process.add_members());
+  }
+}
+
+}  // namespace hangsight

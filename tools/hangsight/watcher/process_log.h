@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "watcher/member_log.h"
+
+namespace hangsight {
+
+// What one process's journal has shown. It trusts nothing in the journal, and its size is bounded.
+class ProcessLog {
+ public:
+  ProcessLog(uint64_t id, int pid, std::shared_ptr<const journal::Journal> journal)
+      : id_(id), pid_(pid), journal_(std::move(journal)) {}
+
+  // Catches up with the journal.
+  void Read(Instant now);
+
+  // Reads the journal for the last time. `departure` has the cause that the kernel gave, if any.
+  void Depart(pb::Departure departure, Instant now);
+
+  void Describe(const FocusMap& focus, pb::Process& process) const;
+
+  uint64_t id() const { return id_; }
+  int pid() const { return pid_; }
+  int launcher_rank() const { return launcher_rank_; }
+  const std::optional<pb::Departure>& departure() const { return departure_; }
+
+  // By serial.
+  std::map<uint32_t, MemberLog>& members() { return members_; }
+
+ private:
+  void ReadSlots();
+  void ReadSlot(const journal::Communicator& slot, uint32_t& serial);
+  // Returns false if it had to stop at a record that is still being written.
+  bool ReadRecords(Instant now);
+  void Trim(size_t budget);
+
+  const uint64_t id_;
+  const int pid_;
+  std::shared_ptr<const journal::Journal> journal_;
+  int launcher_rank_ = -1;
+  std::optional<pb::Departure> departure_;
+  std::map<uint32_t, MemberLog> members_;
+  std::vector<uint32_t> serial_in_slot_;
+  uint64_t next_record_ = 0;
+  std::optional<Instant> gap_since_;
+};
+
+// Maps a shim's journal for reading. Null if the file is not one.
+std::shared_ptr<const journal::Journal> MapJournal(int fd);
+
+}  // namespace hangsight

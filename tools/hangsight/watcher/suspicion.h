@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "watcher/ledger.h"
+
+namespace hangsight {
+
+// Decides from the nodes' digests when the leader pulls a snapshot, and of which calls.
+class Suspicion {
+ public:
+  // What the findings so far call for.
+  enum class Interest { kNone, kFollowUp, kUrgent };
+
+  // `node` is any number that tells the senders apart.
+  void OnDigest(uint64_t node, const pb::Digest& digest, Instant now);
+  void OnNodeLost(uint64_t node);
+  void OnWill(const pb::Node& will);
+
+  // Asks for one pull, soon.
+  void Look() { look_ = true; }
+
+  bool PullDue(Interest interest, Instant now);
+  std::vector<pb::Focus> BeginPull(Instant now);
+
+  // Whether a pull is owed that may bring a new finding.
+  bool pending(Instant now) const { return look_ || !focus_.empty() || now < alert_until_; }
+
+ private:
+  struct NodeState {
+    std::vector<uint64_t> waiting;
+    std::vector<uint64_t> left;
+    bool overdue = false;
+  };
+
+  void Alert(Instant now);
+  void Reassess(Instant now);
+
+  Ledger ledger_;
+  std::map<uint64_t, NodeState> nodes_;
+  std::map<uint64_t, int> left_in_wills_;
+  std::map<uint64_t, int> alerted_for_;  // By communicator: how many had left it at the time.
+  std::map<Channel, pb::Focus> focus_;
+  bool stale_ = false;
+  bool troubled_ = false;
+  bool look_ = false;
+  Instant alert_until_{};
+  Instant pulled_at_{};
+};
+
+}  // namespace hangsight

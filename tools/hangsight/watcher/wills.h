@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+#include <unordered_set>
+
+#include "hangsight/clock.h"
+#include "model/snapshot.pb.h"
+
+namespace hangsight {
+
+// The last state of departed processes. A watcher leaves with its ranks, but a rank that exited
+// can be found to be needed much later.
+class Wills {
+ public:
+  // `will` is a node with one process. Returns false if it is known already.
+  bool Add(const pb::Node& will, Instant now) {
+    if (will.processes_size() != 1 || !known_.insert(will.processes(0).id()).second) return false;
+    entries_.push_back({will, now});
+    ++added_;
+    if (entries_.size() > kMaxWills) {
+      known_.erase(entries_.front().will.processes(0).id());
+      entries_.pop_front();
+    }
+    return true;
+  }
+
+  // Visits those that came after the first `skipped`, each with its clock brought up to `now`.
+  template <typename Visit>
+  void ForEach(uint64_t skipped, Instant now, Visit visit) const {
+    const uint64_t wanted = std::min<uint64_t>(added_ - skipped, entries_.size());
+    for (auto entry = entries_.end() - wanted; entry != entries_.end(); ++entry) {
+      pb::Node will = entry->will;
+      will.set_now_ns(will.now_ns() + (now - entry->received_at).count());
+      visit(std::move(will));
+    }
+  }
+
+  uint64_t added() const { return added_; }
+
+ private:
+  static constexpr size_t kMaxWills = 4096;
+
+  struct Entry {
+    pb::Node will;
+    Instant received_at;
+  };
+
+  std::deque<Entry> entries_;
+  std::unordered_set<uint64_t> known_;
+  uint64_t added_ = 0;
+};
+
+}  // namespace hangsight
