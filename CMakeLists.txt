@@ -28,6 +28,7 @@ target_include_directories(hangsight_shared INTERFACE include)
 target_include_directories(hangsight_shared SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
 
 add_subdirectory(shim)
+add_subdirectory(tools/hangsight)
 
 if(BUILD_TESTING)
   enable_testing()
