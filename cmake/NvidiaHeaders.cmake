@@ -11,6 +11,6 @@ endif()
 add_library(nvidia_headers INTERFACE)
 target_include_directories(nvidia_headers SYSTEM INTERFACE ${NCCL_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
 # CUDA 13 moved headers that cuda_fp16.h includes.
-if(EXISTS ${CUDA_INCLUDE_DIR}/cccl)
+if(EXISTS "${CUDA_INCLUDE_DIR}/cccl")
   target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR}/cccl)
 endif()

@@ -5,11 +5,14 @@ find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
 find_library(SODIUM_LIBRARY sodium REQUIRED)
 
+add_custom_target(hangsight_generated)
+
 # A static library for one directory. A .proto among the sources is compiled.
 function(add_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;NEEDS")
   set(target hangsight_${name})
   add_library(${target} STATIC)
+  add_dependencies(${target} hangsight_generated)
   foreach(source ${layer_SOURCES})
     if(source MATCHES "(.*)\\.proto$")
       set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name}/${CMAKE_MATCH_1})
@@ -17,6 +20,9 @@ function(add_layer name)
         COMMAND protobuf::protoc --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${name}/${source}
         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
         DEPENDS ${name}/${source})
+      # One target owns each command, so that two never run it at once.
+      add_custom_target(${target}_${CMAKE_MATCH_1} DEPENDS ${stem}.pb.h)
+      add_dependencies(hangsight_generated ${target}_${CMAKE_MATCH_1})
       target_sources(${target} PRIVATE ${stem}.pb.cc)
     else()
       target_sources(${target} PRIVATE ${name}/${source})

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <span>
 
 #include "cli/dump.h"
 #include "cli/library.h"
@@ -29,9 +30,10 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   setting("--log-level", "HANGSIGHT_LOG_LEVEL", "LEVEL", "warn or info");
   setting("--action", "HANGSIGHT_ACTION", "ACTION", "Reserved: stop, error or report");
   setting("--grace", "HANGSIGHT_GRACE", "TIME", "Reserved: the wait before the action");
-  run->add_option("command", options.command, "The command and its arguments")->required();
-  run->positionals_at_end();
-  run->footer("Example: hangsight run -- torchrun --nproc-per-node 8 train.py");
+  run->prefix_command();
+  run->footer(
+      "The command follows the options.\nExample: hangsight run -- torchrun --nproc-per-node 8 "
+      "train.py");
   return run;
 }
 
@@ -57,6 +59,18 @@ CLI::App* AddWatch(CLI::App& app, WatcherOptions& options) {
   return watch;
 }
 
+// `tail` runs from the first "--", which is the command's own if the command began before it.
+std::vector<std::string> CommandOf(const CLI::App& run, std::span<char*> tail) {
+  std::vector<std::string> command = run.remaining();
+  if (!command.empty() && command[0].starts_with('-')) {
+    throw std::runtime_error("run has no option " + command[0] + "; see hangsight run --help");
+  }
+  if (command.empty() && !tail.empty()) tail = tail.subspan(1);
+  command.insert(command.end(), tail.begin(), tail.end());
+  if (command.empty()) throw std::runtime_error("run needs a command: hangsight run -- COMMAND");
+  return command;
+}
+
 int Main(int count, char** words) {
   CLI::App app("Names the rank that hangs a multi-GPU job.", "hangsight");
   app.set_version_flag("--version", "hangsight " HANGSIGHT_VERSION);
@@ -68,13 +82,21 @@ int Main(int count, char** words) {
   const CLI::App* dump = AddDump(app, dump_options);
   const CLI::App* path = app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
   const CLI::App* watch = AddWatch(app, watcher_options);
+  // CLI11 must not see the command's words: it would read brackets in them as a list.
+  char** end = words + count;
+  char** dashes = count > 1 && std::string_view(words[1]) == "run"
+                      ? std::find(words, end, std::string_view("--"))
+                      : end;
   try {
-    app.parse(count, words);
+    app.parse(static_cast<int>(dashes - words), words);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kCouldNot;
   }
 
-  if (run->parsed()) return Run(run_options);
+  if (run->parsed()) {
+    run_options.command = CommandOf(*run, {dashes, end});
+    return Run(run_options);
+  }
   if (dump->parsed()) return Dump(dump_options);
   if (path->parsed()) {
     std::cout << LibraryPath().string() << "\n";

@@ -1,0 +1,155 @@
+"""Processes under the preload, and what hangsight says about them."""
+
+import contextlib
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+from harness.mailbox import Mailbox, wait_until
+
+REPORTS = "hangsight-reports"
+
+
+class Job:
+    def __init__(self, product, directory, hosts):
+        self.product = product
+        self.directory = directory
+        self.hosts = hosts
+        self.processes = []
+        self.placement = []
+        directory.mkdir(parents=True)
+        self.mailbox = Mailbox(directory)
+        self.post = self.mailbox.post
+
+    def start(self, host, command, **settings):
+        environment = self.product.environment(host, SCENARIO_MAILBOX=self.directory, **settings)
+        with (self.directory / f"output-{len(self.processes)}").open("wb") as output:
+            process = subprocess.Popen(
+                host.wrap(command, environment),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.processes.append(process)
+        self.placement.append(host)
+
+    def start_ranks(self, function, size, per_rank=lambda rank: {}, prefix=(), **settings):
+        """Runs `function(rank)` in `size` processes, spread over the hosts in blocks.
+
+        It can use the modules that harness.rank names, and its test's local variables if JSON can
+        carry them.
+        """
+        source = textwrap.dedent(inspect.getsource(function))
+        program = self.directory / "scenario.py"
+        program.write_text(source[source.index(f"def {function.__name__}(") :])
+        for rank in range(size):
+            variables = {
+                "RANK": rank,
+                "SCENARIO_RANK": rank,
+                "SCENARIO_SIZE": size,
+                "SCENARIO_FUNCTION": function.__name__,
+                "SCENARIO_VARIABLES": json.dumps(inspect.getclosurevars(function).nonlocals),
+                **settings,
+                **per_rank(rank),
+            }
+            command = [*prefix, sys.executable, "-S", "-m", "harness.rank", program]
+            self.start(self.hosts[rank * len(self.hosts) // size], command, **variables)
+
+    def output(self, host=None):
+        return "".join(
+            (self.directory / f"output-{index}").read_text(errors="replace")
+            for index, place in enumerate(self.placement)
+            if host in (None, place)
+        )
+
+    def wait(self, message):
+        return self.mailbox.wait(message, self.output)
+
+    def wait_until(self, condition, what):
+        return wait_until(condition, lambda: f"{what}. The job printed:\n{self.output()}")
+
+    def await_text(self, text, host=None):
+        self.wait_until(lambda: text in self.output(host), repr(text))
+        return self.output(host)
+
+    def saved(self, host=None):
+        return self.product.dump(host or self.hosts[0], REPORTS)
+
+    def live(self, host=None):
+        """This job's live report, among any others of the same user."""
+        report = self.product.dump(host or self.hosts[0])
+        pids = {process.pid for process in self.processes}
+        for job in [report, *report["other_jobs"]] if report else []:
+            if pids & {rank["pid"] for rank in job["ranks"]}:
+                return job
+        return None
+
+    def await_findings(self, *expected, host=None):
+        """Waits until the saved findings are exactly these, in the fields that each names."""
+        seen = []
+
+        def match():
+            seen[:] = (self.saved(host) or {"findings": []})["findings"]
+            return len(seen) == len(expected) and all(
+                found.items() >= wanted.items()
+                for found, wanted in zip(seen, expected, strict=True)
+            )
+
+        wait_until(match, lambda: f"{expected}\nSaved: {seen}\nPrinted:\n{self.output()}")
+        return seen
+
+    def await_finding(self, host=None, **fields):
+        return self.await_findings(fields, host=host)[0]
+
+    def await_holding(self, ranks=None):
+        for rank in range(len(self.processes)) if ranks is None else ranks:
+            self.wait(f"holding-{rank}")
+
+    def await_coverage(self, count, host=None):
+        def covered():
+            report = self.live(host)
+            return report if report and len(report["ranks"]) == count else None
+
+        return self.wait_until(covered, f"a live report of {count} ranks")
+
+    def watchers(self):
+        return [pid for host in self.hosts for pid in host.watchers()]
+
+    def finish(self):
+        """Lets ranks that hold go on, and returns the exit statuses once the watchers are gone."""
+        self.post("finish")
+        self.wait_until(lambda: all(p.poll() is not None for p in self.processes), "the job to end")
+        self.wait_until(lambda: not self.watchers(), "the watchers to leave")
+        return [process.returncode for process in self.processes]
+
+    def assert_silent(self):
+        """The job succeeds, and nothing at all is printed or left behind."""
+        statuses = self.finish()
+        assert self.output() == ""
+        assert set(statuses) == {0}
+        assert [path for host in self.hosts for path in host.workdir.iterdir()] == []
+
+    def stop(self):
+        running = [process for process in self.processes if process.poll() is None]
+        for pid in [pid for process in running for pid in family(process.pid)]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for process in running:
+            process.wait()
+
+
+def family(pid):
+    """A process and its descendants. Launchers put their workers in sessions of their own."""
+    members = [pid]
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children") as children:
+                members += [
+                    more for child in children.read().split() for more in family(int(child))
+                ]
+    return members

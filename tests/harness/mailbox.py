@@ -1,0 +1,33 @@
+"""Named messages between a test and its ranks, as files."""
+
+import os
+import time
+from pathlib import Path
+
+PATIENCE = 120
+
+
+def wait_until(condition, describe, patience=PATIENCE):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {describe()}"
+        time.sleep(0.005)
+    return value
+
+
+class Mailbox:
+    def __init__(self, directory):
+        self.directory = Path(directory)
+
+    def post(self, name, content=b""):
+        partial = self.directory / f"{name}.{os.getpid()}.partial"
+        partial.write_bytes(content)
+        partial.rename(self.directory / name)
+
+    def has(self, name):
+        return (self.directory / name).exists()
+
+    def wait(self, name, context=str):
+        wait_until(lambda: self.has(name), lambda: f"the message {name!r}\n{context()}")
+        return (self.directory / name).read_bytes()

@@ -1,0 +1,191 @@
+"""NCCL and the CUDA runtime, as a scenario's ranks call them."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+DTYPES = {"u8": 1, "i32": 2, "f16": 6, "f32": 7, "f64": 8}
+REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}
+INVALID_ARGUMENT, IN_PROGRESS = 4, 7
+NO_COLOR = -1
+BUFFER_BYTES = 8 << 20
+TO_DEVICE, TO_HOST = 1, 2
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = [("internal", ctypes.c_ubyte * 128)]
+
+
+class Config(ctypes.Structure):
+    """The first version of ncclConfig_t."""
+
+    _fields_ = [
+        ("size", c_size_t),
+        ("magic", ctypes.c_uint),
+        ("version", ctypes.c_uint),
+        ("blocking", c_int),
+    ]
+
+
+@functools.cache
+def function(name, result=c_int):
+    extension = ctypes.CDLL(os.environ["SCENARIO_EXTENSION"], mode=os.RTLD_LOCAL)
+    extension.address_of.restype = c_void_p
+    return ctypes.CFUNCTYPE(result)(extension.address_of(name.encode()))
+
+
+def call(name, *arguments):
+    result = function(name)(*arguments)
+    assert result in (0, IN_PROGRESS), f"{name} returned {result}"
+    return result
+
+
+@functools.cache
+def runtime():
+    return ctypes.CDLL("libcudart.so.13")
+
+
+def cuda(name, *arguments):
+    result = getattr(runtime(), name)(*arguments)
+    assert result == 0, f"{name} returned {result}"
+
+
+def unique_id():
+    made = UniqueId()
+    call("ncclGetUniqueId", byref(made))
+    return made
+
+
+def config(blocking):
+    return byref(Config(ctypes.sizeof(Config), 0xCAFEBEEF, 21400, int(blocking)))
+
+
+@contextlib.contextmanager
+def group():
+    call("ncclGroupStart")
+    yield
+    call("ncclGroupEnd")
+
+
+class Gpu:
+    """One stream and one pair of buffers."""
+
+    def __init__(self, device):
+        self.device = device
+        self.stream, self.input, self.output = c_void_p(), c_void_p(), c_void_p()
+        cuda("cudaSetDevice", device)
+        cuda("cudaStreamCreateWithFlags", byref(self.stream), 1)
+        cuda("cudaMalloc", byref(self.input), c_size_t(BUFFER_BYTES))
+        cuda("cudaMalloc", byref(self.output), c_size_t(BUFFER_BYTES))
+
+    def sync(self):
+        cuda("cudaStreamSynchronize", self.stream)
+
+    def put(self, value):
+        cuda("cudaMemcpy", self.input, byref(ctypes.c_float(value)), c_size_t(4), TO_DEVICE)
+
+    def get(self):
+        self.sync()
+        value = ctypes.c_float()
+        cuda("cudaMemcpy", byref(value), self.output, c_size_t(4), TO_HOST)
+        return value.value
+
+    def capture(self, work):
+        """Returns a function that replays what `work` enqueues."""
+        graph, executable = c_void_p(), c_void_p()
+        cuda("cudaStreamBeginCapture", self.stream, 0)
+        work()
+        cuda("cudaStreamEndCapture", self.stream, byref(graph))
+        cuda("cudaGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
+        return lambda: cuda("cudaGraphLaunch", executable, self.stream)
+
+
+class Comm:
+    def __init__(self, gpu, handle=None):
+        self.gpu = gpu
+        self.handle = c_void_p(handle)
+
+    def enqueue(self, name, count, dtype, *more, buffers=None):
+        buffers = buffers or (self.gpu.input, self.gpu.output)
+        call(name, *buffers, c_size_t(count), DTYPES[dtype], *more, self.handle, self.gpu.stream)
+
+    def all_reduce(self, count=1, dtype="f32", op="sum"):
+        self.enqueue("ncclAllReduce", count, dtype, REDUCTIONS.get(op, op))
+
+    def reduce_scatter(self, count=1, dtype="f32"):
+        self.enqueue("ncclReduceScatter", count, dtype, 0)
+
+    def reduce(self, count=1, dtype="f32", root=0):
+        self.enqueue("ncclReduce", count, dtype, 0, root)
+
+    def broadcast(self, count=1, dtype="f32", root=0):
+        self.enqueue("ncclBroadcast", count, dtype, root)
+
+    def bcast(self, count=1, dtype="f32", root=0):
+        self.enqueue("ncclBcast", count, dtype, root, buffers=[self.gpu.input])
+
+    def all_gather(self, count=1, dtype="f32"):
+        self.enqueue("ncclAllGather", count, dtype)
+
+    def all_to_all(self, count=1, dtype="f32"):
+        self.enqueue("ncclAlltoAll", count, dtype)
+
+    def gather(self, count=1, dtype="f32", root=0):
+        self.enqueue("ncclGather", count, dtype, root)
+
+    def scatter(self, count=1, dtype="f32", root=0):
+        self.enqueue("ncclScatter", count, dtype, root)
+
+    def send(self, peer, count=1, dtype="f32"):
+        self.enqueue("ncclSend", count, dtype, peer, buffers=[self.gpu.input])
+
+    def recv(self, peer, count=1, dtype="f32"):
+        self.enqueue("ncclRecv", count, dtype, peer, buffers=[self.gpu.output])
+
+    def sync(self):
+        self.gpu.sync()
+
+    def steps(self, count):
+        for _ in range(count):
+            self.all_reduce(64)
+            self.sync()
+
+    def premul_sum(self):
+        op = c_int()
+        scalar = byref(ctypes.c_float(2))
+        call("ncclRedOpCreatePreMulSum", byref(op), scalar, DTYPES["f32"], 1, self.handle)
+        return op.value
+
+    def settle(self):
+        """Waits for a non-blocking communicator."""
+        state = c_int(IN_PROGRESS)
+        while state.value == IN_PROGRESS:
+            call("ncclCommGetAsyncError", self.handle, byref(state))
+            os.sched_yield()
+        assert state.value == 0
+
+    def split(self, color, key=0):
+        child = Comm(self.gpu)
+        call("ncclCommSplit", self.handle, color, key, byref(child.handle), None)
+        return child
+
+    def shrink(self, excluded, abort=False):
+        child = Comm(self.gpu)
+        ranks = (c_int * len(excluded))(*excluded)
+        arguments = (ranks, len(excluded), byref(child.handle), None, int(abort))
+        call("ncclCommShrink", self.handle, *arguments)
+        return child
+
+    def destroy(self):
+        call("ncclCommDestroy", self.handle)
+
+    def abort(self):
+        call("ncclCommAbort", self.handle)
+
+
+def init_all(count):
+    handles = (c_void_p * count)()
+    call("ncclCommInitAll", handles, count, None)
+    return [Comm(Gpu(device), handle) for device, handle in enumerate(handles)]

@@ -1,0 +1,64 @@
+"""The program that each rank of a scenario runs: `python -m harness.rank SOURCE`."""
+
+import ctypes
+import functools
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from harness import nccl
+from harness.mailbox import Mailbox
+
+
+class Rank:
+    def __init__(self):
+        self.rank = int(os.environ["SCENARIO_RANK"])
+        self.size = int(os.environ["SCENARIO_SIZE"])
+        self.mailbox = Mailbox(os.environ["SCENARIO_MAILBOX"])
+        self.post, self.wait = self.mailbox.post, self.mailbox.wait
+
+    @functools.cached_property
+    def gpu(self):
+        return nccl.Gpu(self.rank % 8)
+
+    @functools.cached_property
+    def world(self):
+        return self.init(range(self.size), "world")
+
+    def shared_id(self, name, maker):
+        if self.rank == maker:
+            self.post(f"id-{name}", bytes(nccl.unique_id()))
+        return nccl.UniqueId.from_buffer_copy(self.wait(f"id-{name}"))
+
+    def init(self, members, name, blocking=True, gpu=None):
+        """A communicator with an id of its own, which its first member makes."""
+        members = list(members)
+        comm = nccl.Comm(gpu or self.gpu)
+        made = self.shared_id(name, members[0])
+        arguments = (ctypes.byref(comm.handle), len(members), made, members.index(self.rank))
+        nccl.call("ncclCommInitRankConfig", *arguments, nccl.config(blocking))
+        return comm
+
+    def hold(self):
+        """Keeps the job alive until the test lets it finish."""
+        self.post(f"holding-{self.rank}")
+        self.wait("finish")
+
+    def die(self, how=signal.SIGKILL):
+        os.kill(os.getpid(), how)
+
+
+def main():
+    modules = (ctypes, nccl, os, signal, sys, threading, time)
+    scope = {module.__name__.split(".")[-1]: module for module in modules}
+    scope.update(json.loads(os.environ["SCENARIO_VARIABLES"]))
+    exec(Path(sys.argv[1]).read_text(), scope)
+    scope[os.environ["SCENARIO_FUNCTION"]](Rank())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Live ranks that keep the others waiting."""
+
+import os
+import signal
+
+SOON = {"HANGSIGHT_WARN_AFTER": "1s"}
+
+
+def test_late_rank_is_named_and_the_end_of_the_wait_is_told(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(3)
+        if r.rank == 0:
+            r.wait("prepared")
+        r.world.steps(1)
+        r.hold()
+
+    finding = job.await_finding(
+        kind="absent", severity="warning", culprits=[0], waiting=[1, 2, 3], seq=4, proven=False
+    )
+    assert finding["waited_s"] >= 1
+    job.await_text("has not called an all_reduce")
+    job.post("prepared")
+    job.await_finding(kind="absent", resolved=True)
+    job.await_text("hangsight: resolved: rank 0")
+    assert job.finish() == [0] * 4
+    assert job.product.command(job.hosts[0], "dump", "hangsight-reports").returncode == 0
+
+
+def test_stopped_rank_is_absent_and_another_prints(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(3)
+        if r.rank == 0:
+            r.die(signal.SIGSTOP)
+        r.world.steps(1)
+        r.hold()
+
+    job.await_text("hangsight: rank 0")
+    job.processes[0].send_signal(signal.SIGCONT)
+    job.await_finding(kind="absent", culprits=[0], resolved=True)
+
+
+def test_ranks_that_wait_for_a_waiting_rank_do_not_blame_it(launch):
+    @launch(size=8, HANGSIGHT_WARN_AFTER="2s")
+    def job(r):
+        row, column = r.world.split(r.rank // 4), r.world.split(r.rank % 4)
+        for step in range(2):
+            if (r.rank, step) == (5, 1):
+                r.hold()
+            row.steps(1)
+            column.steps(1)
+
+    job.await_finding(kind="absent", culprits=[5], waiting=[0, 1, 2, 3, 4, 6, 7])
+
+
+def test_repeated_waits_for_one_rank_are_told_once(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(1)
+        for request in range(3):
+            if r.rank == 0:
+                r.wait(f"request-{request}")
+            r.world.broadcast()
+            r.world.sync()
+            r.wait(f"served-{request}")
+
+    for request in range(3):
+        job.await_finding(kind="absent", culprits=[0], seq=request + 2, resolved=False)
+        job.post(f"request-{request}")
+        job.await_finding(resolved=True)
+        job.post(f"served-{request}")
+    assert job.finish() == [0] * 4
+    assert job.output().count("has not called") == 1
+
+
+def test_ranks_that_time_out_are_victims(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 1:
+            r.hold()
+        r.world.all_reduce(64)
+        r.wait("timeout")
+        r.world.abort()
+        os._exit(1)
+
+    job.await_finding(kind="absent", culprits=[1], waiting=[0, 2, 3])
+    job.post("timeout")
+    job.await_finding(kind="absent", culprits=[1], victims=[0, 2, 3], resolved=False)
+    job.processes[1].terminate()
+    job.finish()
+    job.await_finding(kind="absent", culprits=[1], victims=[0, 2, 3], resolved=False)
+
+
+def test_absent_rank_that_then_dies_is_gone(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 2:
+            r.hold()
+        r.world.steps(1)
+
+    job.await_finding(kind="absent", culprits=[2])
+    job.processes[2].kill()
+    job.await_finding(kind="gone", culprits=[2], proven=True)
+
+
+def test_ranks_that_wait_for_each_other_are_reported_without_blame(launch):
+    @launch(size=2, **SOON)
+    def job(r):
+        comms = [r.world, r.world.split(0)]
+        for comm in comms + (comms if r.rank == 0 else comms[::-1]):
+            comm.steps(1)
+
+    job.await_finding(kind="absent", culprits=[], waiting=[0, 1], proven=False)

@@ -1,0 +1,202 @@
+"""Ranks that exit, die or end a communicator while others need them."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize("status, leave", [(0, "exit"), (1, "exit"), (3, "_exit")])
+def test_rank_exits_a_step_early(launch, status, leave):
+    @launch()
+    def job(r):
+        r.world.steps(5)
+        if r.rank == 3:
+            (sys.exit if leave == "exit" else os._exit)(status)
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[3], waiting=[0, 1, 2], seq=6, proven=True)
+    job.await_text(f"exited with status {status} without calling an all_reduce")
+    assert job.saved()["ranks"][3]["exit_status"] == status
+
+
+def test_rank_is_killed_before_the_call(launch):
+    @launch()
+    def job(r):
+        r.world.steps(5)
+        if r.rank == 1:
+            r.die()
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[1], waiting=[0, 2, 3], proven=True)
+    job.await_text("was killed by SIGKILL")
+
+
+def test_rank_is_killed_after_making_the_call(launch):
+    @launch()
+    def job(r):
+        r.world.steps(5)
+        if r.rank == 1:
+            r.world.all_reduce(64)
+            r.die()
+        r.wait("dead")
+        r.world.steps(1)
+
+    job.processes[1].wait()
+    job.post("dead")
+    job.await_finding(kind="gone", culprits=[1], waiting=[0, 2, 3], seq=6, proven=True)
+
+
+def test_others_are_blocked_inside_their_first_call(launch):
+    @launch()
+    def job(r):
+        comm = r.world
+        if r.rank != 0:
+            comm.steps(1)
+
+    job.await_finding(kind="gone", culprits=[0], waiting=[1, 2, 3], seq=1, proven=True)
+
+
+def test_others_are_blocked_inside_a_split(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        if r.rank != 2:
+            r.world.split(0)
+
+    job.await_finding(kind="gone", culprits=[2], waiting=[0, 1, 3], proven=True)
+    job.await_text("without calling a split")
+
+
+def test_pipeline_stage_exits_before_its_last_send(launch):
+    @launch(size=3)
+    def job(r):
+        for step in range(4):
+            if r.rank > 0:
+                r.world.recv(r.rank - 1)
+            if r.rank < 2 and (r.rank, step) != (1, 3):
+                r.world.send(r.rank + 1)
+            r.world.sync()
+
+    job.await_finding(kind="gone", culprits=[1], waiting=[2], seq=4, sender=1, proven=True)
+
+
+def test_one_death_stalls_two_communicators_and_gives_one_finding(launch):
+    @launch()
+    def job(r):
+        row, column = r.world.split(r.rank // 2), r.world.split(r.rank % 2)
+        for comm in (row, column):
+            comm.steps(1)
+        if r.rank == 3:
+            r.die()
+        for comm in (row, column):
+            comm.steps(1)
+
+    job.await_finding(kind="gone", culprits=[3], waiting=[0, 1, 2], proven=True)
+
+
+@pytest.mark.parametrize("ending, word", [("destroy", "destroyed"), ("abort", "aborted")])
+def test_rank_ends_the_communicator_and_lives_on(launch, ending, word):
+    @launch()
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 1:
+            getattr(r.world, ending)()
+            r.hold()
+        else:
+            r.world.steps(1)
+
+    job.await_finding(kind="teardown", culprits=[1], waiting=[0, 2, 3], proven=True)
+    job.await_text(f"{word} a communicator without calling an all_reduce")
+    job.post("finish")
+    job.await_finding(kind="gone", culprits=[1], proven=True)
+
+
+def test_rank_blocks_in_destroy_over_work_that_cannot_finish(launch):
+    @launch(size=2)
+    def job(r):
+        r.world.steps(1)
+        for _ in range(2 if r.rank == 1 else 1):
+            (r.world.recv if r.rank == 1 else r.world.send)(1 - r.rank)
+        if r.rank == 0:
+            r.world.steps(1)
+        r.world.destroy()
+
+    job.await_finding(kind="teardown", culprits=[1], waiting=[0], proven=True)
+
+
+def test_ranks_that_the_launcher_ends_are_victims(launch):
+    @launch()
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 2:
+            sys.exit(1)
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[2], waiting=[0, 1, 3], proven=True)
+    for process in job.processes:
+        process.terminate()
+    job.finish()
+    job.await_finding(kind="gone", culprits=[2], victims=[0, 1, 3], resolved=False)
+    assert job.output().count("hangsight:") == 1
+
+
+def test_terminated_rank_is_reported_after_the_wait(launch):
+    @launch(HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 2:
+            r.die(signal.SIGTERM)
+        r.world.steps(1)
+
+    assert job.await_finding(kind="gone", culprits=[2], proven=True)["waited_s"] > 0.5
+    assert job.saved()["ranks"][2]["signal"] == signal.SIGTERM
+
+
+@pytest.mark.parametrize("way", ["init", "shrink"])
+def test_survivors_that_rebuild_resolve_it(launch, way):
+    @launch()
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 3:
+            r.die()
+        r.world.all_reduce(64)
+        r.wait("rebuild")
+        if way == "init":
+            r.world.abort()
+        (r.init(range(3), "again") if way == "init" else r.world.shrink([3], True)).steps(3)
+        r.hold()
+
+    job.await_finding(kind="gone", culprits=[3], waiting=[0, 1, 2], proven=True)
+    job.post("rebuild")
+    job.await_finding(kind="gone", culprits=[3], resolved=True, proven=False)
+    job.await_text("hangsight: resolved: rank 3")
+    assert job.finish() == [0, 0, 0, -signal.SIGKILL]
+    job.await_finding(resolved=True)
+
+
+def test_without_gpu_marks_a_death_is_reported_and_not_proven(launch):
+    @launch(HANGSIGHT_GPU="off")
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 0:
+            r.die()
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[0], proven=False, blind_spots=["no_gpu_marks"])
+
+
+def test_forked_child_does_not_hide_a_death(launch):
+    @launch(size=2)
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 1:
+            if os.fork() == 0:
+                r.wait("finish")
+                os._exit(0)
+            r.die()
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[1], proven=True)
+    job.post("finish")

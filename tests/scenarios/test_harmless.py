@@ -1,0 +1,143 @@
+"""What the host must not notice, and faults of ours that it must survive."""
+
+import ctypes
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+
+def healthy(r):
+    r.gpu.put(1)
+    r.world.all_reduce()
+    assert r.gpu.get() == r.size
+    r.hold()
+
+
+def traced_calls(product, host, command, preload):
+    log = host.workdir / "trace"
+    tracer = ["strace", "-f", "-qq", "-o", log, "-e", "trace=%process,%network,memfd_create"]
+    if preload:
+        tracer += ["-E", f"LD_PRELOAD={product.library}"]
+    environment = product.environment(host, LD_PRELOAD=None, HOME="/", SHELL="/bin/sh")
+    done = subprocess.run(host.wrap([*tracer, *command], environment), capture_output=True)
+    if done.stderr.startswith(b"strace:"):
+        pytest.skip(f"cannot trace: {done.stderr.decode()}")
+    assert (done.returncode, done.stderr) == (0, b"")
+    return re.findall(r"^\d+ +(\w+)\(", log.read_text(), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "command", [["ls", "/"], ["bash", "-c", "echo hello"], [sys.executable, "-c", "import json"]]
+)
+def test_program_without_nccl_gets_no_thread_process_or_socket(product, host, command):
+    assert traced_calls(product, host, command, preload=True) == ["execve", "exit_group"]
+
+
+def test_the_trace_would_show_the_library_at_work(product, host):
+    program = [sys.executable, "-c", "from harness import nccl; nccl.unique_id()"]
+    calls = traced_calls(product, host, program, preload=True)
+    assert {"memfd_create", "socket", "clone"} <= set(calls)
+    assert calls.count("execve") == 2
+
+
+def test_library_exports_only_nccl_and_needs_only_the_c_runtime(product):
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", product.library], text=True)
+    names = [line.split()[-1] for line in symbols.splitlines()]
+    assert "ncclAllReduce" in names
+    assert [name for name in names if not name.startswith("nccl")] == []
+    dynamic = subprocess.check_output(["readelf", "-d", product.library], text=True)
+    for needed in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
+        assert re.match(r"(libc|libm|libdl|libpthread|libgcc_s)\.so|ld-linux", needed)
+
+
+def test_nccl_is_loaded_locally_in_these_tests(launch):
+    @launch(size=1)
+    def job(r):
+        r.world.steps(1)
+        assert not hasattr(ctypes.CDLL(None), "ncclGetVersion")
+
+    job.assert_silent()
+
+
+def test_host_sees_no_child_of_ours(launch):
+    @launch(size=1)
+    def job(r):
+        signal.signal(signal.SIGCHLD, lambda *_: print("SIGCHLD"))
+        r.world.steps(1)
+        r.hold()
+        try:
+            print("a child:", os.waitpid(-1, os.WNOHANG))
+        except ChildProcessError:
+            return
+
+    job.await_coverage(1)
+    job.assert_silent()
+
+
+def test_disabled_library_starts_nothing(launch):
+    job = launch(HANGSIGHT_DISABLE="1")(healthy)
+    job.await_holding()
+    assert job.watchers() == []
+    assert job.wait("id-world")[40:] == bytes(88)
+    job.assert_silent()
+
+
+def only_line(job):
+    """The job succeeds with one line of ours."""
+    job.await_holding()
+    job.await_text("\n")
+    assert job.finish() == [0] * len(job.processes)
+    (line,) = job.output().splitlines()
+    assert line.startswith("hangsight: ")
+    return line
+
+
+@pytest.mark.parametrize(
+    "name, value, words",
+    [
+        ("HANGSIGHT_WARN_AFTER", "soon", 'HANGSIGHT_WARN_AFTER="soon" is not valid'),
+        ("HANGSIGHT_ACTION", "kill", "expected stop, error or report; using report"),
+        ("HANGSIGHT_GRASE", "5s", "HANGSIGHT_GRASE is not a known setting"),
+        ("HANGSIGHT_ADDR", "127.0.0.1:1", "needs a secret in HANGSIGHT_TOKEN"),
+    ],
+)
+def test_bad_setting_gives_one_line(launch, name, value, words):
+    assert words in only_line(launch(**{name: value})(healthy))
+
+
+def test_unwritable_directory_gives_one_line(launch, host):
+    (host.workdir / "file").touch()
+    line = only_line(launch(HANGSIGHT_DIR="file/reports")(healthy))
+    assert f"cannot write to HANGSIGHT_DIR {host.workdir}/file/reports (Not a directory)" in line
+
+
+def test_finding_is_printed_although_it_cannot_be_saved(launch, host):
+    (host.workdir / "hangsight-reports").touch()
+
+    @launch()
+    def job(r):
+        r.world.all_reduce(9 if r.rank == 3 else 8)
+        r.world.sync()
+
+    assert "hangsight: rank 3" in job.await_text("Not saved: cannot write to")
+
+
+def test_missing_watcher_gives_one_line(launch, product, tmp_path):
+    (tmp_path / "lib").mkdir()
+    library = shutil.copy(product.library, tmp_path / "lib")
+    line = only_line(launch(LD_PRELOAD=library)(healthy))
+    assert f"cannot start the watcher {tmp_path}/bin/hangsight: No such file" in line
+    assert "the job runs on" in line
+
+
+def test_watcher_that_cannot_start_gives_one_line(launch, product, tmp_path):
+    library = shutil.copy(product.library, tmp_path)
+    (tmp_path / "hangsight").symlink_to(shutil.which("false"))
+    assert "the watcher starts but does not answer" in only_line(
+        launch(LD_PRELOAD=library)(healthy)
+    )

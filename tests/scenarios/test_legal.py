@@ -1,0 +1,238 @@
+"""Patterns that look like faults and are not. Each must leave no trace."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from harness import nccl
+
+
+def assert_healthy(job):
+    """Has the leader examine the job while its ranks hold, and then lets it end."""
+    job.await_holding()
+    report = job.await_coverage(len(job.processes))
+    assert report["findings"] == []
+    job.assert_silent()
+    return report
+
+
+def test_every_operation_gives_its_result_and_is_counted(launch):
+    @launch()
+    def job(r):
+        r.gpu.put(r.rank + 1)
+        r.world.all_reduce()
+        assert r.gpu.get() == 10
+        for name in "reduce reduce_scatter broadcast bcast all_gather all_to_all gather".split():
+            getattr(r.world, name)()
+        r.world.scatter()
+        with nccl.group(), nccl.group():
+            r.world.send((r.rank + 1) % 4)
+            r.world.recv((r.rank - 1) % 4)
+        r.world.sync()
+        r.hold()
+        r.world.destroy()
+
+    for members in assert_healthy(job)["communicators"][0]["members"]:
+        assert (members["collectives"], members["sends"], members["receives"]) == (9, 1, 1)
+
+
+def test_calls_that_nccl_treats_as_equal(launch):
+    @launch()
+    def job(r):
+        r.world.all_gather(*((8, "f32") if r.rank < 2 else (32, "u8")))
+        if r.rank == 1:
+            r.world.all_reduce(0)
+        handles = [r.world.premul_sum() for _ in range(r.rank + 1)]
+        r.world.all_reduce(4, op=handles[-1])
+        (r.world.bcast if r.rank == 3 else r.world.broadcast)(16)
+        r.world.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
+def test_refused_calls_and_simulated_groups_take_no_number(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 1:
+            bad_root = (r.gpu.input, ctypes.c_size_t(1), 7, 99, r.world.handle, r.gpu.stream)
+            assert nccl.function("ncclBcast")(*bad_root) == nccl.INVALID_ARGUMENT
+            nccl.call("ncclGroupStart")
+            r.world.all_reduce(5)
+            assert nccl.function("ncclBcast")(*bad_root) == nccl.INVALID_ARGUMENT
+            assert nccl.function("ncclGroupEnd")() == nccl.INVALID_ARGUMENT
+            nccl.call("ncclGroupStart")
+            r.world.all_reduce(6)
+            nccl.call("ncclGroupSimulateEnd", None)
+        r.world.steps(1)
+        r.hold()
+
+    assert {m["collectives"] for m in assert_healthy(job)["communicators"][0]["members"]} == {2}
+
+
+def test_host_runs_thousands_of_calls_ahead(launch):
+    @launch(size=2)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 1:
+            r.wait("ahead")
+        for call in range(5000):
+            r.world.all_reduce(1 + call % 7)
+        r.post("ahead")
+        r.world.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
+def test_uneven_all_to_all(launch):
+    @launch()
+    def job(r):
+        for step in range(5):
+            with nccl.group():
+                for peer in range(4):
+                    r.world.send(peer, (3 * r.rank + peer + step) % 5)
+                    r.world.recv(peer, (3 * peer + r.rank + step) % 5)
+        r.world.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
+def test_subgroups_of_every_shape(launch):
+    @launch()
+    def job(r):
+        twins = [r.world.split(r.rank % 2), r.world.split(r.rank % 2)]
+        alone = r.world.split(r.rank)
+        most = r.world.split(0 if r.rank < 3 else nccl.NO_COLOR)
+        for index, comm in enumerate([*twins, alone]):
+            comm.all_reduce(10 * index + r.rank % 2 + 1)
+        if r.rank < 3:
+            most.steps(2)
+        r.world.steps(1)
+        r.hold()
+
+    sizes = [comm["size"] for comm in assert_healthy(job)["communicators"]]
+    assert sizes == [4, 3, 2, 2, 2, 2, 1, 1, 1, 1]
+
+
+def test_opposite_orders_on_independent_streams(launch):
+    @launch(size=2)
+    def job(r):
+        comms = [r.init(range(2), name, gpu=nccl.Gpu(r.rank)) for name in "xy"]
+        for comm in comms:
+            comm.steps(1)
+        for comm in comms if r.rank == 0 else comms[::-1]:
+            comm.all_reduce(8 if comm is comms[0] else 16)
+        for comm in comms:
+            comm.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
+@pytest.mark.parametrize("leave", ["destroy", "exit", "_exit"])
+def test_rank_finishes_while_a_subgroup_goes_on(launch, leave):
+    @launch()
+    def job(r):
+        rest = r.world.split(0 if r.rank < 3 else nccl.NO_COLOR)
+        r.world.steps(20)
+        if r.rank == 3:
+            if leave == "destroy":
+                r.world.destroy()
+            (os._exit if leave == "_exit" else sys.exit)(0)
+        while not r.mailbox.has("gone"):
+            time.sleep(0.01)
+        rest.steps(200)
+        r.hold()
+
+    job.processes[3].wait()
+    job.post("gone")
+    job.await_holding(range(3))
+    assert job.await_coverage(4)["findings"] == []
+    job.assert_silent()
+
+
+def test_small_send_outlives_its_sender(launch):
+    @launch(size=2, FAKEGPU_EAGER_BYTES=1024)
+    def job(r):
+        for step in range(2):
+            if (r.rank, step) == (1, 1):
+                r.wait("gone")
+            (r.world.send if r.rank == 0 else r.world.recv)(1 - r.rank)
+            r.world.sync()
+        if r.rank == 1:
+            r.hold()
+
+    job.processes[0].wait()
+    job.post("gone")
+    job.await_holding([1])
+    assert job.await_coverage(2)["findings"] == []
+    job.assert_silent()
+
+
+def test_captured_calls_are_replayed(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        r.gpu.put(1)
+        replay = r.gpu.capture(r.world.all_reduce)
+        for _ in range(20):
+            replay()
+        assert r.gpu.get() == 4
+        r.world.steps(1)
+        r.hold()
+
+    assert_healthy(job)
+
+
+def test_communicators_come_and_go(launch):
+    @launch(size=2)
+    def job(r):
+        for _ in range(300):
+            child = r.world.split(0)
+            child.steps(1)
+            child.destroy()
+        r.hold()
+
+    assert_healthy(job)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_every_rank_is_interrupted(launch, how):
+    @launch()
+    def job(r):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        r.world.steps(10)
+        r.post(f"holding-{r.rank}")
+        r.world.steps(10**9)
+
+    job.await_holding()
+    for process in job.processes:
+        process.send_signal(how)
+    assert job.finish() == [-how] * 4
+    assert job.output() == ""
+    assert job.saved() is None
+
+
+def test_a_hung_job_does_not_touch_its_neighbour(launch):
+    @launch(size=2)
+    def healthy(r):
+        r.world.steps(5)
+        r.hold()
+
+    @launch(size=2)
+    def hung(r):
+        r.world.all_reduce(1 + r.rank)
+        r.world.sync()
+
+    hung.await_finding(kind="mismatch", proven=True)
+    hung.await_text("hangsight:")
+    healthy.await_holding()
+    assert healthy.await_coverage(2)["findings"] == []
+    assert healthy.output() == ""

@@ -1,0 +1,111 @@
+# shellcheck shell=bash disable=SC2034
+# Installs what tools/dev needs, and sets the variables that say where it is.
+
+cache=${XDG_CACHE_HOME:-${HOME:-/var/tmp}/.cache}/hangsight
+
+fail() {
+  echo "tools/dev: $*" >&2
+  exit 1
+}
+
+apt_get() {
+  local as_root=()
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "root must first run: apt-get $*"
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+installed() {
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "tools/dev: this is not Debian or Ubuntu; assuming that you have: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}"
+  # One broken source of the user's need not stop us.
+  apt_get update || true
+  apt_get install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_build_packages() {
+  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libgmock-dev libgtest-dev \
+    libprotobuf-dev libsodium-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev protobuf-compiler
+}
+
+# Sets `venv` to a cached virtual environment. Arguments: a name, then those of pip install.
+need_venv() {
+  local name=$1
+  shift
+  need_packages ca-certificates python3 python3-venv
+  venv=$cache/$name-$({ python3 -VV && echo "$*"; } | cksum | cut -d ' ' -f 1)
+  [[ -e $venv/complete && -e $venv/bin/python ]] && return
+  echo "Installing $* into $venv"
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$@"
+  touch "$venv/complete"
+}
+
+# Prints the first of these files in which a macro is at least that large.
+header_with() {
+  local macro=$1 least=$2 file
+  for file in "${@:3}"; do
+    if [[ -f $file ]] && awk -v macro="$macro" -v least="$least" \
+      '$1 == "#define" && $2 == macro && $3 >= least { found = 1 } END { exit !found }' "$file"; then
+      echo "$file"
+      return
+    fi
+  done
+}
+
+# fakegpu imitates CUDA 13 and NCCL 2.28, so older headers will not do.
+find_nvidia_headers() {
+  local toolkit=${CUDA_HOME:-/usr/local/cuda} cuda nccl
+  cuda=$(header_with CUDA_VERSION 13000 "$toolkit/include/cuda.h")
+  nccl=$(header_with NCCL_VERSION_CODE 22809 "${NCCL_HOME:-$toolkit}/include/nccl.h" /usr/include/nccl.h)
+  if [[ -z $cuda || -z $nccl ]]; then
+    need_venv headers --no-deps nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 \
+      nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu13==2.28.9
+    cuda=$(echo "$venv"/lib/*/site-packages/nvidia/cu13/include/cuda.h)
+    nccl=$(echo "$venv"/lib/*/site-packages/nvidia/nccl/include/nccl.h)
+  fi
+  nvidia_header_flags=(-DCUDA_INCLUDE_DIR="${cuda%/*}" -DNCCL_INCLUDE_DIR="${nccl%/*}")
+}
+
+need_python_tools() {
+  need_venv tools mypy==2.5.0 pytest==9.2.0 ruff==0.17.8
+  python_tools=$venv
+}
+
+need_test_tools() {
+  need_packages binutils hostname iproute2 mount strace util-linux
+  need_python_tools
+}
+
+need_torch() {
+  need_venv torch numpy torch==2.11.0
+  torch_env=$venv
+}
+
+# Versions differ in their verdicts, so CI's is used wherever it can be had.
+need_lint_tools() {
+  need_packages shellcheck
+  local version=-14
+  if command -v apt-cache >/dev/null && ! installed clang-tidy-14; then
+    apt_get update || true
+    apt-cache show clang-tidy-14 >/dev/null 2>&1 || version=
+  fi
+  need_packages "clang-format$version" "clang-tidy$version"
+  clang_format=clang-format$version
+  clang_tidy=clang-tidy$version
+  need_python_tools
+}
