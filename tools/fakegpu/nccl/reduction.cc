@@ -63,8 +63,8 @@ T Apply(ncclRedOp_t op, T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     if (op == ncclMax) return std::max(a, b);
     if (op == ncclMin) return std::min(a, b);
-    const auto x = static_cast<uint64_t>(a + T{0});  // Unsigned, so that overflow wraps.
-    const auto y = static_cast<uint64_t>(b + T{0});
+    const uint64_t x = static_cast<std::make_unsigned_t<T>>(a);  // So that overflow wraps.
+    const uint64_t y = static_cast<std::make_unsigned_t<T>>(b);
     return static_cast<T>(op == ncclProd ? x * y : x + y);
   } else {
     if (op == ncclMax) return std::fmax(a, b);
