@@ -127,7 +127,8 @@ ncclResult_t ncclGroupEnd() {
 }
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* info) {
-  return EndGroup(false, [&] { return REAL(ncclGroupSimulateEnd, info); });
+  // With nowhere to put an estimate, NCCL launches the group after all.
+  return EndGroup(info == nullptr, [&] { return REAL(ncclGroupSimulateEnd, info); });
 }
 
 ncclResult_t ncclPutSignal(const void* in, size_t count, ncclDataType_t dtype, int peer,

@@ -4,7 +4,8 @@ import os
 import time
 from pathlib import Path
 
-PATIENCE = 120
+# Seconds. Only a failing test waits this long.
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 120))
 
 
 def wait_until(condition, describe, patience=PATIENCE):

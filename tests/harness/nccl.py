@@ -62,6 +62,11 @@ def config(blocking):
     return byref(Config(ctypes.sizeof(Config), 0xCAFEBEEF, 21400, int(blocking)))
 
 
+def simulation():
+    """An ncclSimInfo_t, which begins as a config does."""
+    return byref(Config(ctypes.sizeof(Config), 0x74685283, 22200, 0))
+
+
 @contextlib.contextmanager
 def group():
     call("ncclGroupStart")

@@ -123,7 +123,7 @@ def test_rank_blocks_in_destroy_over_work_that_cannot_finish(launch):
             r.world.steps(1)
         r.world.destroy()
 
-    job.await_finding(kind="teardown", culprits=[1], waiting=[0], proven=True)
+    job.await_finding(kind="teardown", culprits=[1], waiting=[0, 1], proven=True)
 
 
 def test_ranks_that_the_launcher_ends_are_victims(launch):

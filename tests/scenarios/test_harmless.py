@@ -35,7 +35,9 @@ def traced_calls(product, host, command, preload):
     "command", [["ls", "/"], ["bash", "-c", "echo hello"], [sys.executable, "-c", "import json"]]
 )
 def test_program_without_nccl_gets_no_thread_process_or_socket(product, host, command):
-    assert traced_calls(product, host, command, preload=True) == ["execve", "exit_group"]
+    calls = traced_calls(product, host, command, preload=True)
+    assert calls == traced_calls(product, host, command, preload=False)
+    assert not {"clone", "clone3", "fork", "vfork", "socket", "memfd_create"} & set(calls)
 
 
 def test_the_trace_would_show_the_library_at_work(product, host):

@@ -26,7 +26,15 @@ def test_every_operation_gives_its_result_and_is_counted(launch):
         r.gpu.put(r.rank + 1)
         r.world.all_reduce()
         assert r.gpu.get() == 10
-        for name in "reduce reduce_scatter broadcast bcast all_gather all_to_all gather".split():
+        for name in [
+            "reduce",
+            "reduce_scatter",
+            "broadcast",
+            "bcast",
+            "all_gather",
+            "all_to_all",
+            "gather",
+        ]:
             getattr(r.world, name)()
         r.world.scatter()
         with nccl.group(), nccl.group():
@@ -68,8 +76,11 @@ def test_refused_calls_and_simulated_groups_take_no_number(launch):
             assert nccl.function("ncclGroupEnd")() == nccl.INVALID_ARGUMENT
             nccl.call("ncclGroupStart")
             r.world.all_reduce(6)
-            nccl.call("ncclGroupSimulateEnd", None)
-        r.world.steps(1)
+            nccl.call("ncclGroupSimulateEnd", nccl.simulation())
+        nccl.call("ncclGroupStart")
+        r.world.all_reduce(7)
+        nccl.call(*(["ncclGroupSimulateEnd", None] if r.rank == 2 else ["ncclGroupEnd"]))
+        r.world.sync()
         r.hold()
 
     assert {m["collectives"] for m in assert_healthy(job)["communicators"][0]["members"]} == {2}
@@ -93,6 +104,7 @@ def test_host_runs_thousands_of_calls_ahead(launch):
 def test_uneven_all_to_all(launch):
     @launch()
     def job(r):
+        r.world.steps(1)
         for step in range(5):
             with nccl.group():
                 for peer in range(4):

@@ -79,6 +79,7 @@ def test_every_rank_differs(launch):
 def test_pair_disagrees_inside_a_group(launch):
     @launch()
     def job(r):
+        r.world.steps(1)
         with nccl.group():
             for peer in range(r.size):
                 r.world.send(peer, 1)

@@ -33,8 +33,8 @@ Loop::~Loop() = default;
 
 void Loop::Run() {
   const auto keep_running = asio::make_work_guard(*context_);
-  context_->run();
   context_->restart();
+  context_->run();
 }
 
 void Loop::Stop() {

@@ -25,7 +25,7 @@ class Loop {
   Loop();
   ~Loop();
 
-  // Until Stop, which may come before it.
+  // Until a callback calls Stop.
   void Run();
   void Stop();
 
