@@ -4,3 +4,12 @@ target_link_libraries(test_extension PRIVATE fakegpu_nccl)
 target_link_options(test_extension PRIVATE LINKER:--no-as-needed)
 set_target_properties(test_extension PROPERTIES SKIP_BUILD_RPATH ON
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_executable(unit_tests
+  unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp
+  unit/proof_test.cpp unit/report_test.cpp unit/scene.cpp unit/settings_test.cpp)
+target_link_libraries(unit_tests PRIVATE hangsight_watcher GTest::gtest_main)
+target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(unit_tests PRIVATE -O0)
+set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

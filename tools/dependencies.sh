@@ -38,7 +38,7 @@ need_packages() {
 }
 
 need_build_packages() {
-  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libgmock-dev libgtest-dev \
+  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libgtest-dev \
     libprotobuf-dev libsodium-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev protobuf-compiler
 }
 

@@ -3,15 +3,16 @@
 
 #include <string_view>
 
-#define FUNCTIONS(X)                                                                               \
-  X(ncclAllGather)                                                                                 \
-  X(ncclAllReduce) X(ncclAlltoAll) X(ncclBcast) X(ncclBroadcast) X(ncclCommAbort) X(ncclCommCount) \
-      X(ncclCommDestroy) X(ncclCommFinalize) X(ncclCommGetAsyncError) X(ncclCommInitAll)           \
-          X(ncclCommInitRank) X(ncclCommInitRankConfig) X(ncclCommInitRankScalable)                \
-              X(ncclCommRevoke) X(ncclCommShrink) X(ncclCommSplit) X(ncclCommUserRank)             \
-                  X(ncclCommWindowRegister) X(ncclGather) X(ncclGetLastError) X(ncclGetUniqueId)   \
-                      X(ncclGetVersion) X(ncclGroupEnd) X(ncclGroupSimulateEnd) X(ncclGroupStart)  \
-                          X(ncclMemAlloc) X(ncclRecv) X(ncclRedOpCreatePreMulSum) X(ncclReduce)    \
+#define FUNCTIONS(X)                                                                              \
+  X(ncclAllGather)                                                                                \
+  X(ncclAllReduce)                                                                                \
+  X(ncclAlltoAll) X(ncclBcast) X(ncclBroadcast) X(ncclCommAbort) X(ncclCommCount)                 \
+      X(ncclCommDestroy) X(ncclCommFinalize) X(ncclCommGetAsyncError) X(ncclCommInitAll)          \
+          X(ncclCommInitRank) X(ncclCommInitRankConfig) X(ncclCommInitRankScalable)               \
+              X(ncclCommRevoke) X(ncclCommShrink) X(ncclCommSplit) X(ncclCommUserRank)            \
+                  X(ncclCommWindowRegister) X(ncclGather) X(ncclGetLastError) X(ncclGetUniqueId)  \
+                      X(ncclGetVersion) X(ncclGroupEnd) X(ncclGroupSimulateEnd) X(ncclGroupStart) \
+                          X(ncclMemAlloc) X(ncclRecv) X(ncclRedOpCreatePreMulSum) X(ncclReduce)   \
                               X(ncclReduceScatter) X(ncclScatter) X(ncclSend)
 
 // Only their addresses are taken, so their real types do not matter.

@@ -1,0 +1,112 @@
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "diagnosis/tracker.h"
+#include "unit/scene.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+
+class Watch {
+ public:
+  const pb::Report& See(const Scene& scene, Duration after = 1s) {
+    tracker.Update(SplitIntoJobs(scene.snapshot), now_ += after);
+    return tracker.histories().front().report();
+  }
+
+  Tracker tracker{Patience(), [](pb::Report& report) { report.set_name("job"); }};
+
+ private:
+  Instant now_{};
+};
+
+Scene Absence(int finished, Duration waited) {
+  Scene scene(2);
+  for (int call = 0; call < finished; ++call) {
+    for (const int rank : {0, 1}) scene[rank].Finished(AllReduce(), 1000s);
+  }
+  if (waited > 0s) scene[1].Waits(AllReduce(), waited);
+  return scene;
+}
+
+Scene UnprovenMismatch() {
+  Scene scene(3);
+  for (const int rank : {0, 1, 2}) scene[rank].Queued(AllReduce(rank == 2 ? 9 : 8));
+  return scene;
+}
+
+TEST(History, HoldsAnUnprovenFindingBackForAMoment) {
+  Watch watch;
+  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 0);
+  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 1);
+}
+
+TEST(History, DropsAHeldFindingThatVanishes) {
+  Watch watch;
+  watch.See(UnprovenMismatch());
+  EXPECT_EQ(watch.See(Scene(3)).findings_size(), 0);
+  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 0);
+}
+
+TEST(History, ALongerWaitIsNoNewRevision) {
+  Watch watch;
+  const uint64_t revision = watch.See(Absence(0, 61s)).revision();
+  EXPECT_GT(revision, 0U);
+  EXPECT_EQ(watch.See(Absence(0, 90s)).revision(), revision);
+}
+
+TEST(History, RepeatedAbsenceIsNewsOnlyWhenMuchLonger) {
+  Watch watch;
+  watch.See(Absence(0, 61s));
+  EXPECT_TRUE(watch.See(Absence(1, 0s)).findings(0).resolved());
+  const Finding again = watch.See(Absence(1, 61s)).findings(0);
+  EXPECT_FALSE(again.resolved());
+  EXPECT_EQ(again.news_count(), 2U);
+  const Finding longer = watch.See(Absence(1, 700s)).findings(0);
+  EXPECT_EQ(longer.news_count(), 3U);
+  EXPECT_EQ(longer.news(), Finding::REPORT);
+}
+
+TEST(History, FindingOutlastsTheRanksThatWaited) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  scene[2].Exited(1);
+  Watch watch;
+  watch.See(scene);
+  scene[0].Killed(SIGTERM, 1s);
+  scene[1].Killed(SIGKILL, 1s);
+  const pb::Report& report = watch.See(scene);
+  ASSERT_EQ(report.findings_size(), 1);
+  EXPECT_EQ(CulpritsOf(report.findings(0)), RankSet{2});
+  EXPECT_EQ(SetOf(report.findings(0).victims()), (RankSet{0, 1}));
+  EXPECT_FALSE(report.findings(0).resolved());
+}
+
+TEST(History, CulpritThatDropsOutOfSightIsNotCleared) {
+  Watch watch;
+  Scene scene = Absence(0, 61s);
+  watch.See(scene);
+  scene.Hide(0);
+  const pb::Report& report = watch.See(scene);
+  ASSERT_EQ(report.findings_size(), 1);
+  EXPECT_EQ(CulpritsOf(report.findings(0)), RankSet{0});
+  EXPECT_FALSE(report.findings(0).resolved());
+  EXPECT_EQ(report.ranks_size(), 2);
+}
+
+TEST(History, NewLeaderCarriesOnWithoutRepeatingItself) {
+  Watch first;
+  first.See(Absence(0, 61s));
+  Watch second;
+  second.tracker.Adopt(first.See(Absence(1, 0s)));
+  const pb::Report& report = second.See(Absence(1, 61s));
+  ASSERT_EQ(report.findings_size(), 1);
+  EXPECT_EQ(report.findings(0).news_count(), 2U);
+}
+
+}  // namespace
+}  // namespace hangsight

@@ -1,0 +1,203 @@
+// What is proven, what is only reported, and what is left alone.
+
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "unit/scene.h"
+
+namespace hangsight {
+namespace {
+
+using journal::State;
+using pb::Finding;
+
+// Rank 2 has exited without making the all_reduce that the others wait in.
+Scene MissingRank() {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  scene[2].Exited(0);
+  return scene;
+}
+
+// Rank 2's count differs. The test says how far it is with the call.
+Scene OddRank() {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  return scene;
+}
+
+TEST(Needed, LeaverNeverMadeTheCall) {
+  const Finding finding = MissingRank().Only();
+  EXPECT_EQ(finding.kind(), Finding::GONE);
+  EXPECT_EQ(CulpritsOf(finding), RankSet{2});
+  EXPECT_EQ(SetOf(finding.waiting()), (RankSet{0, 1}));
+  EXPECT_TRUE(finding.proven());
+}
+
+TEST(Needed, NotIfNobodyWaits) {
+  Scene scene(2);
+  scene[1].Killed(SIGKILL);
+  EXPECT_TRUE(scene.Findings().empty());
+}
+
+TEST(Needed, NotIfTheLeaverFinishedItsSide) {
+  Scene scene(2);
+  scene[0].Finished(With(Op::kSend, 1)).Exited(0, 50s);
+  scene[1].Waits(With(Op::kRecv, 0), 30s);
+  EXPECT_TRUE(scene.Findings().empty());
+}
+
+TEST(Needed, NotYetIfTheLeaverMayJustHaveFinished) {
+  const auto left = [](Duration ago) {
+    Scene scene(2);
+    scene[0].Waits(AllReduce()).Exited(0, ago);
+    scene[1].Waits(AllReduce());
+    return scene;
+  };
+  EXPECT_TRUE(left(50ms).Findings().empty());
+  EXPECT_TRUE(left(2s).Only().proven());
+}
+
+TEST(Needed, NotByABroadcastRootThatCanFinishAlone) {
+  Scene scene(2);
+  scene[0].Queued(With(Op::kBroadcast, 0));
+  scene[1].Exited(0);
+  EXPECT_TRUE(scene.Findings().empty());
+}
+
+TEST(Needed, NotWhileDestroyLetsTheLeaversWorkRun) {
+  Scene scene(2);
+  scene[0].Waits(AllReduce(), 30s);
+  scene[1].Queued(AllReduce(), 30s).Became(State::kDestroying, 30s);
+  EXPECT_TRUE(scene.Findings().empty());
+}
+
+TEST(Needed, NotByACallThatMayYetBeRefused) {
+  Scene scene(2);
+  scene[0].Inside(AllReduce(), 1ms);
+  scene[1].Exited(0);
+  EXPECT_TRUE(scene.Findings().empty());
+}
+
+TEST(Needed, TerminatedRankIsHeldForTheWait) {
+  const auto terminated = [](Duration ago) {
+    Scene scene(2);
+    scene[0].Waits(AllReduce(), 30s);
+    scene[1].Killed(SIGTERM, ago);
+    return scene;
+  };
+  EXPECT_TRUE(terminated(9s).Findings().empty());
+  EXPECT_EQ(CulpritsOf(terminated(11s).Only()), RankSet{1});
+}
+
+TEST(Victims, RankThatLeftWhileWaitingIsNotBlamed) {
+  Scene scene = MissingRank();
+  scene[0].Killed(SIGABRT, 1s);
+  const Finding finding = scene.Only();
+  EXPECT_EQ(CulpritsOf(finding), RankSet{2});
+  EXPECT_EQ(SetOf(finding.victims()), RankSet{0});
+}
+
+TEST(Victims, RankThatTimedOutBlamesTheAbsentOne) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce(), 30s).Became(State::kAborted);
+  scene[1].Waits(AllReduce(), 30s);
+  const Finding finding = scene.Only();
+  EXPECT_EQ(finding.kind(), Finding::ABSENT);
+  EXPECT_EQ(CulpritsOf(finding), RankSet{2});
+}
+
+TEST(Mismatch, IsProvenOnceAllHaveReachedItAndStay) {
+  Scene scene = OddRank();
+  scene[2].Waits(AllReduce(9));
+  EXPECT_TRUE(scene.Only().proven());
+}
+
+TEST(Mismatch, IsProvenOfARankThatIsBlockedInside) {
+  Scene scene = OddRank();
+  scene[2].Inside(AllReduce(9));
+  EXPECT_TRUE(scene.Only().proven());
+}
+
+TEST(Mismatch, IsNotProvenBeforeEveryGpuReachesIt) {
+  Scene scene = OddRank();
+  scene[2].Queued(AllReduce(9), 1000s);
+  EXPECT_FALSE(scene.Only().proven());
+}
+
+TEST(Mismatch, IsNotProvenBeforeItHasHadTimeToComplete) {
+  Scene small = OddRank();
+  small[2].Waits(AllReduce(9), 10ms);
+  EXPECT_FALSE(small.Only().proven());
+
+  Scene huge(2);
+  huge[0].Waits(AllReduce(1'000'000'000));
+  huge[1].Waits(AllReduce(1'000'000'001));
+  EXPECT_FALSE(huge.Only().proven());
+}
+
+TEST(Mismatch, IsNotProvenOnAStaleLookAtTheGpu) {
+  Scene scene = OddRank();
+  scene[2].Waits(AllReduce(9));
+  for (int rank = 0; rank < 3; ++rank) {
+    scene[rank].member().set_polled_ns(scene.snapshot.nodes(0).now_ns() - Duration(5s).count());
+  }
+  EXPECT_FALSE(scene.Only().proven());
+}
+
+TEST(Mismatch, IsNotProvenWithAnUnwatchedMember) {
+  Scene scene(4);
+  for (int rank = 0; rank < 3; ++rank) scene[rank].Waits(AllReduce(rank == 2 ? 9 : 8));
+  scene.Hide(3);
+  const Finding finding = scene.Only();
+  EXPECT_FALSE(finding.proven());
+  EXPECT_TRUE(finding.culprits().empty());  // It could be two against two.
+}
+
+TEST(Mismatch, BeyondTheHistoryIsDetectedAndSaysSo) {
+  Scene scene(3);
+  for (int rank = 0; rank < 3; ++rank) {
+    scene[rank].Finished(AllReduce(rank == 1 ? 9 : 8)).Finished(AllReduce());
+    scene[rank].member().mutable_lanes(0)->mutable_calls()->DeleteSubrange(0, 2);
+  }
+  const Finding finding = scene.Only();
+  EXPECT_TRUE(finding.at_or_before());
+  EXPECT_EQ(CulpritsOf(finding), RankSet{1});
+  EXPECT_FALSE(finding.proven());
+}
+
+TEST(BlindSpots, ProveNothing) {
+  for (const uint32_t spot : {journal::kCaptured, journal::kOneSided, journal::kRepeatedId,
+                              journal::kLaunchFailed, journal::kMarksFailed}) {
+    Scene gone = MissingRank();
+    gone[2].member().set_blind_spots(spot);
+    EXPECT_FALSE(gone.Only().proven()) << spot;
+    Scene odd = OddRank();
+    odd[2].Waits(AllReduce(9)).member().set_blind_spots(spot);
+    EXPECT_FALSE(odd.Only().proven()) << spot;
+  }
+}
+
+TEST(BlindSpots, UnmarkedWaitProvesNothing) {
+  Scene scene(2);
+  scene[0].Unmarked(AllReduce());
+  scene[1].Exited(1);
+  EXPECT_FALSE(scene.Only().proven());
+}
+
+TEST(Absent, IsReportedAfterTheWaitAndNeverProven) {
+  const auto waited = [](Duration time) {
+    Scene scene(2);
+    scene[0].Waits(AllReduce(), time);
+    return scene;
+  };
+  EXPECT_TRUE(waited(59s).Findings().empty());
+  EXPECT_EQ(CulpritsOf(waited(61s).Only()), RankSet{1});
+  EXPECT_FALSE(waited(900s).Only().proven());
+}
+
+}  // namespace
+}  // namespace hangsight

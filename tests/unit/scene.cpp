@@ -1,0 +1,129 @@
+#include "unit/scene.h"
+
+#include <stdexcept>
+
+#include "diagnosis/diagnose.h"
+
+namespace hangsight {
+namespace {
+
+constexpr Instant kNow = 10000s;
+
+int64_t At(Duration ago) {
+  return (kNow - ago).count();
+}
+
+}  // namespace
+
+pb::Lane& Actor::Add(const Signature& signature, Duration ago) {
+  const LaneKey key = LaneOf(signature);
+  pb::Lane* lane = nullptr;
+  uint64_t index = 1;
+  for (pb::Lane& other : *member().mutable_lanes()) {
+    index += other.made();
+    if (LaneKey(OpOf(other.op()), other.peer()) == key) lane = &other;
+  }
+  if (lane == nullptr) lane = member().add_lanes();
+  lane->set_op(static_cast<uint32_t>(key.first));
+  lane->set_peer(key.second);
+  lane->set_made(lane->made() + 1);
+  const uint64_t before = lane->calls().empty() ? 0 : lane->calls().rbegin()->hash();
+  pb::Call& call = *lane->add_calls();
+  SetSignature(call, signature);
+  call.set_seq(lane->made());
+  call.set_index(index);
+  call.set_hash(before + HashCall(signature, call.seq()));
+  call.set_made_ns(At(ago));
+  member().set_returned(index);
+  return *lane;
+}
+
+Actor& Actor::Finished(const Signature& call, Duration ago) {
+  pb::Lane& lane = Add(call, ago);
+  lane.set_finished(lane.made());
+  lane.mutable_calls()->rbegin()->set_reached_ns(At(ago));
+  member().set_marked(member().returned());
+  return *this;
+}
+
+Actor& Actor::Queued(const Signature& call, Duration ago) {
+  Add(call, ago);
+  member().set_marked(member().returned());
+  member().set_pending_first(member().returned());
+  member().set_pending_last(member().returned());
+  return *this;
+}
+
+Actor& Actor::Waits(const Signature& call, Duration ago) {
+  Queued(call, ago);
+  for (pb::Lane& lane : *member().mutable_lanes()) {
+    pb::Call& last = *lane.mutable_calls()->rbegin();
+    if (last.index() == member().returned()) last.set_reached_ns(At(ago));
+  }
+  return *this;
+}
+
+Actor& Actor::Unmarked(const Signature& call, Duration ago) {
+  Add(call, ago);
+  return *this;
+}
+
+Actor& Actor::Inside(const Signature& call, Duration ago) {
+  Add(call, ago);
+  member().set_returned(member().returned() - 1);
+  return *this;
+}
+
+pb::Departure& Actor::Depart(Duration ago) {
+  member().set_polled_ns(At(ago));
+  process_.mutable_departure()->set_at_ns(At(ago));
+  return *process_.mutable_departure();
+}
+
+Actor& Actor::Exited(int status, Duration ago) {
+  Depart(ago).set_exit_status(status);
+  return *this;
+}
+
+Actor& Actor::Killed(int signal, Duration ago) {
+  Depart(ago).set_signal(signal);
+  return *this;
+}
+
+Actor& Actor::Became(journal::State state, Duration ago) {
+  member().set_state(static_cast<uint32_t>(state));
+  member().set_state_ns(At(ago));
+  return *this;
+}
+
+Scene::Scene(int ranks) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    pb::Node& node = *snapshot.add_nodes();
+    node.set_id(100 + rank);
+    node.set_host("node" + std::to_string(rank));
+    node.set_now_ns(At(0s));
+    pb::Process& process = *node.add_processes();
+    process.set_id(200 + rank);
+    process.set_pid(4000 + rank);
+    process.set_launcher_rank(rank);
+    pb::Member& member = *process.add_members();
+    member.set_communicator(1);
+    member.set_rank(rank);
+    member.set_size(ranks);
+    member.set_ready_ns(At(1000s));
+    member.set_polled_ns(At(0s));
+    (*this)[rank].Became(journal::State::kReady, 1000s).Finished(AllReduce(), 1000s);
+  }
+}
+
+std::vector<pb::Finding> Scene::Findings() const {
+  return Diagnose(*SplitIntoJobs(snapshot).at(0), Patience());
+}
+
+pb::Finding Scene::Only() const {
+  const std::vector<pb::Finding> findings = Findings();
+  if (findings.size() != 1) throw std::logic_error(std::to_string(findings.size()) + " findings");
+  return findings[0];
+}
+
+}  // namespace hangsight
