@@ -1,10 +1,13 @@
 """Ranks that exit, die or end a communicator while others need them."""
 
+import ctypes
 import os
 import signal
 import sys
 
 import pytest
+
+from harness import nccl
 
 
 @pytest.mark.parametrize("status, leave", [(0, "exit"), (1, "exit"), (3, "_exit")])
@@ -69,6 +72,20 @@ def test_others_are_blocked_inside_a_split(launch):
     job.await_text("without calling a split")
 
 
+def test_others_are_blocked_registering_a_window(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        if r.rank != 2:
+            memory, window, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t(4096)
+            nccl.call("ncclMemAlloc", ctypes.byref(memory), size)
+            arguments = (memory, size, ctypes.byref(window), 1)
+            nccl.call("ncclCommWindowRegister", r.world.handle, *arguments)
+
+    job.await_finding(kind="gone", culprits=[2], waiting=[0, 1, 3], proven=True)
+    job.await_text("without calling a window_register")
+
+
 def test_pipeline_stage_exits_before_its_last_send(launch):
     @launch(size=3)
     def job(r):
@@ -96,13 +113,21 @@ def test_one_death_stalls_two_communicators_and_gives_one_finding(launch):
     job.await_finding(kind="gone", culprits=[3], waiting=[0, 1, 2], proven=True)
 
 
-@pytest.mark.parametrize("ending, word", [("destroy", "destroyed"), ("abort", "aborted")])
+@pytest.mark.parametrize(
+    "ending, word",
+    [
+        ("Finalize", "destroyed"),
+        ("Destroy", "destroyed"),
+        ("Abort", "aborted"),
+        ("Revoke", "aborted"),
+    ],
+)
 def test_rank_ends_the_communicator_and_lives_on(launch, ending, word):
     @launch()
     def job(r):
         r.world.steps(2)
         if r.rank == 1:
-            getattr(r.world, ending)()
+            nccl.call(f"ncclComm{ending}", r.world.handle, 0)
             r.hold()
         else:
             r.world.steps(1)

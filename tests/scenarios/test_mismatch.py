@@ -1,6 +1,8 @@
 """Ranks that pass different arguments to one operation."""
 
+import ctypes
 import threading
+import time
 
 import pytest
 
@@ -222,6 +224,36 @@ def test_non_blocking_communicator(launch):
         comm.sync()
 
     job.await_finding(culprits=[1], seq=2, proven=True)
+
+
+def test_non_blocking_split_whose_handle_comes_later(launch):
+    @launch()
+    def job(r):
+        parent = r.init(range(4), "all", blocking=False)
+        parent.settle()
+        child = parent.split(0, -r.rank)
+        parent.settle()
+        while not child.handle:
+            time.sleep(0.001)
+        child.settle()
+        for count in (8, 9 if r.rank == 1 else 8):
+            child.all_reduce(count)
+            child.settle()
+        child.sync()
+
+    job.await_finding(culprits=[1], communicator=1, seq=2, proven=True)
+
+
+def test_scalable_init(launch):
+    @launch(per_rank=lambda rank: {"MASTER_PORT": rank})
+    def job(r):
+        ids = (nccl.UniqueId * 2)(r.shared_id("first", 0), r.shared_id("second", 2))
+        comm = nccl.Comm(r.gpu)
+        nccl.call("ncclCommInitRankScalable", ctypes.byref(comm.handle), 4, r.rank, 2, ids, None)
+        comm.all_reduce(9 if r.rank == 3 else 8)
+        comm.sync()
+
+    job.await_finding(culprits=[3], proven=True)
 
 
 @pytest.mark.parametrize("version", [21403, 21903])
