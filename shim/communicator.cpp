@@ -104,8 +104,9 @@ void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
   const std::lock_guard lock(launch_mutex_);
   if (result == ncclSuccess) {
     marks_.Close(launch.first, launch.last);
-  } else {
-    // A mark made now would come before the work, and report it finished.
+  } else if (launch.alone) {
+    // A mark made now would come before the work, and report it finished. With several
+    // communicators the program may await another, and free the stream before we hear of this one.
     deferred_ = launch;
     deferred_thread_ = pthread_self();
     has_deferred_ = true;
@@ -118,7 +119,7 @@ void Communicator::OnSettled() {
   const std::lock_guard lock(launch_mutex_);
   // On another thread the stream handle may mean another stream, and from now on it may be freed.
   if (has_deferred_.exchange(false) && pthread_equal(deferred_thread_, pthread_self()) != 0) {
-    marks_.Close(deferred_.first, deferred_.last);
+    marks_.CloseLate(deferred_.first, deferred_.last);
   }
 }
 
@@ -142,19 +143,24 @@ void Communicator::LeaveBarrier(Op op, ncclResult_t result) {
 }
 
 void Communicator::BeginDestroy() {
+  has_deferred_ = false;
   const std::lock_guard lock(info_mutex_);
+  state_before_teardown_ = info_.state;
   if (info_.state == State::kReady) SetState(State::kDestroying);
-}
-
-void Communicator::CancelDestroy() {
-  const std::lock_guard lock(info_mutex_);
-  if (info_.state == State::kDestroying) SetState(State::kReady);
 }
 
 void Communicator::BeginAbort() {
   marks_.Freeze();
   const std::lock_guard lock(info_mutex_);
+  state_before_teardown_ = info_.state;
   if (info_.state != State::kInitFailed) SetState(State::kAborted);
+}
+
+void Communicator::CancelTeardown() {
+  const std::lock_guard lock(info_mutex_);
+  if (info_.state == State::kDestroyed || info_.state == state_before_teardown_) return;
+  SetState(state_before_teardown_);
+  if ((blind_spots() & journal::kMarksFailed) == 0) marks_.Thaw();
 }
 
 bool Communicator::Close() {

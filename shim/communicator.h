@@ -26,6 +26,7 @@ struct Launch {
   Communicator* communicator = nullptr;
   cudaStream_t stream = nullptr;
   bool exact = true;  // Nothing but that stream's earlier work comes before it.
+  bool alone = true;  // Its group has no other communicator.
   uint64_t first = 0;
   uint64_t last = 0;
 };
@@ -56,9 +57,10 @@ class Communicator {
   void LeaveBarrier(Op op, ncclResult_t result);
 
   void BeginDestroy();
-  void CancelDestroy();
   // Takes no lock that is held during driver calls: it is how applications escape from a hang.
   void BeginAbort();
+  // Undoes either of those, for a call that NCCL refused.
+  void CancelTeardown();
   // Returns false if another thread already has.
   bool Close();
 
@@ -85,6 +87,7 @@ class Communicator {
 
   mutable std::mutex info_mutex_;
   journal::CommunicatorInfo info_;
+  journal::State state_before_teardown_ = journal::State::kReady;
 
   // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
   std::mutex launch_mutex_;

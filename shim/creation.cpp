@@ -69,14 +69,20 @@ Creation Creations::FromId(const ncclUniqueId& id, int size, int rank) {
 Creation Creations::FromSplit(Communicator& parent, int color) {
   Creation creation = ChildOf(parent, HashOf(kSplit, parent.EnterBarrier(Op::kSplit), color));
   creation.split_parent = &parent;
+  creation.handle_comes_late = true;
   return creation;
 }
 
 // Excluded ranks never make the call, so it is counted for each list rather than for the parent.
-Creation Creations::FromShrink(Communicator& parent, std::vector<int> excluded) {
+Creation Creations::FromShrink(Communicator& parent, std::vector<int> excluded, bool aborts) {
   std::sort(excluded.begin(), excluded.end());
   const uint64_t list = XXH3_64bits(excluded.data(), excluded.size() * sizeof(int));
   Creation creation = ChildOf(parent, HashOf(kShrink, list));
+  creation.handle_comes_late = true;
+  if (aborts) {
+    creation.aborted_parent = &parent;
+    parent.BeginAbort();
+  }
   CountOccurrence(creation, parent.info().rank);
   return creation;
 }
@@ -108,6 +114,7 @@ void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
 
 void Creations::Finish(const Creation& creation, ncclResult_t result) {
   if (creation.split_parent != nullptr) creation.split_parent->LeaveBarrier(Op::kSplit, result);
+  if (Refused(result) && creation.aborted_parent != nullptr) creation.aborted_parent->CancelTeardown();
   if (Refused(result) && creation.repeated != 0) {
     const std::lock_guard lock(mutex_);
     --occurrences_[creation.repeated];
@@ -117,7 +124,10 @@ void Creations::Finish(const Creation& creation, ncclResult_t result) {
   if (!Accepted(result)) {
     communicator->FailInit(result, RealLastError());
     shim_.registry.Remove(*communicator);
-  } else if (ncclComm_t handle = __atomic_load_n(creation.output, __ATOMIC_ACQUIRE)) {
+    return;
+  }
+  ncclComm_t handle = creation.handle_comes_late ? __atomic_load_n(creation.output, __ATOMIC_ACQUIRE) : creation.handle;
+  if (handle != nullptr) {
     shim_.registry.Bind(*communicator, handle);
     if (result == ncclSuccess) MakeReady(*communicator);
   } else {

@@ -14,7 +14,12 @@ class Shim;
 struct Creation {
   journal::CommunicatorInfo info;
   uint32_t blind_spots = 0;
-  ncclComm_t* output = nullptr;          // Null if the caller joins nothing.
+  ncclComm_t* output = nullptr;  // Null if the caller joins nothing.
+  // NCCL writes a split's or shrink's handle when the work ends. It writes any other at once, and
+  // the caller's variable need not last until the end of a group.
+  bool handle_comes_late = false;
+  ncclComm_t handle = nullptr;
+  Communicator* aborted_parent = nullptr;
   Communicator* split_parent = nullptr;  // Stays inside its split until this has returned.
   uint64_t repeated = 0;                 // The counter that made its key unique, if one did.
   Communicator* communicator = nullptr;
@@ -28,7 +33,7 @@ class Creations {
 
   Creation FromId(const ncclUniqueId& id, int size, int rank);
   Creation FromSplit(Communicator& parent, int color);
-  Creation FromShrink(Communicator& parent, std::vector<int> excluded);
+  Creation FromShrink(Communicator& parent, std::vector<int> excluded, bool aborts);
   Creation FromGrow(Communicator& parent, int size);
   uint64_t UniqueKey();
 

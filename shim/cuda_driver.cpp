@@ -30,9 +30,10 @@ std::optional<CudaDriver> Load() {
   find(driver.event_record, "cuEventRecord");
   find(driver.event_query, "cuEventQuery");
   find(driver.event_destroy, "cuEventDestroy_v2");
-  if (complete) return driver;
-  dlerror();  // Our failed lookups are not the host's.
-  return std::nullopt;
+  const bool usable = complete;
+  find(driver.context_id, "cuCtxGetId");
+  if (!complete) dlerror();  // Our failed lookups are not the host's.
+  return usable ? std::optional(driver) : std::nullopt;
 }
 
 }  // namespace
@@ -48,6 +49,11 @@ bool CudaDriver::PrimaryContextActive(int device) const {
   int active = 0;
   return device_get(&handle, device) == CUDA_SUCCESS &&
          primary_state(handle, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
+
+unsigned long long CudaDriver::ContextId(CUcontext context) const {
+  unsigned long long id = 0;
+  return context_id != nullptr && context_id(context, &id) == CUDA_SUCCESS ? id : 0;
 }
 
 CUcontext CudaDriver::PrimaryContext(int device) const {

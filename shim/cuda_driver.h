@@ -12,6 +12,8 @@ struct CudaDriver {
   // The context in which NCCL works on `device`, or null if it is not active.
   CUcontext PrimaryContext(int device) const;
   bool PrimaryContextActive(int device) const;
+  // Zero before CUDA 12.
+  unsigned long long ContextId(CUcontext context) const;
 
   decltype(&cuDeviceGet) device_get;
   decltype(&cuDevicePrimaryCtxGetState) primary_state;
@@ -25,6 +27,7 @@ struct CudaDriver {
   decltype(&cuEventRecord) event_record;
   decltype(&cuEventQuery) event_query;
   decltype(&cuEventDestroy) event_destroy;
+  CUresult (*context_id)(CUcontext, unsigned long long*);
 };
 
 class ContextScope {

@@ -10,6 +10,7 @@ bool GpuMarks::Start(int device, MarkLevel level) {
   if (driver_ == nullptr) return false;
   const std::lock_guard lock(poll_mutex_);
   context_ = driver_->PrimaryContext(device);
+  if (context_ != nullptr) context_id_ = driver_->ContextId(context_);
   device_ = device;
   mark_begin_ = level == MarkLevel::kFull;
   frozen_ = false;
@@ -28,20 +29,29 @@ bool GpuMarks::Record(CUevent& event) {
   return driver_->event_record(event, open_stream_) == CUDA_SUCCESS;
 }
 
-void GpuMarks::Open(CUstream stream, bool exact) {
-  open_ = false;
-  if (context_ == nullptr || frozen_) return;
+// Resetting the device destroys our events, and the next context may have the same handle.
+bool GpuMarks::ContextLives() const {
+  return driver_->PrimaryContextActive(device_) && driver_->ContextId(context_) == context_id_;
+}
+
+// Nothing if the driver will not say.
+std::optional<bool> GpuMarks::IsCapturing(CUstream stream) const {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   CUresult result = driver_->stream_is_capturing(stream, &capture);
   if (result == CUDA_ERROR_INVALID_CONTEXT) {
     const ContextScope scope(*driver_, context_);
     result = driver_->stream_is_capturing(stream, &capture);
   }
-  if (result != CUDA_SUCCESS) return;
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    slot_.blind_spots |= journal::kCaptured;
-    return;
-  }
+  if (result != CUDA_SUCCESS) return std::nullopt;
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void GpuMarks::Open(CUstream stream, bool exact) {
+  open_ = false;
+  if (context_ == nullptr || frozen_) return;
+  const std::optional<bool> capturing = IsCapturing(stream);
+  if (capturing.value_or(false)) slot_.blind_spots |= journal::kCaptured;
+  if (capturing.value_or(true)) return;
 
   const uint64_t position = closed_.load(std::memory_order_relaxed);
   const uint64_t finished = finished_.load(std::memory_order_acquire);
@@ -69,6 +79,11 @@ void GpuMarks::Close(uint64_t first, uint64_t last) {
   closed_.store(position + 1, std::memory_order_release);
 }
 
+void GpuMarks::CloseLate(uint64_t first, uint64_t last) {
+  open_ = open_ && !IsCapturing(open_stream_).value_or(true);
+  Close(first, last);
+}
+
 bool GpuMarks::Poll() {
   if (finished_ == closed_ || frozen_) return false;
   const std::lock_guard lock(poll_mutex_);
@@ -84,9 +99,8 @@ void GpuMarks::Advance() {
   seen.polled_at = Now();
   seen.pending_first = seen.pending_last = 0;
 
-  // Resetting the device destroys our events.
   CUresult status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
-  if (driver_->PrimaryContextActive(device_)) {
+  if (ContextLives()) {
     const RelaxedCaptureScope relaxed(*driver_);
     const ContextScope scope(*driver_, context_);
     status = driver_->event_query(At(closed - 1).end);
@@ -124,7 +138,7 @@ void GpuMarks::Release() {
   const std::lock_guard lock(poll_mutex_);
   if (context_ != nullptr) {
     Advance();
-    if (driver_->PrimaryContextActive(device_)) {
+    if (ContextLives()) {
       for (const Mark& mark : ring_) {
         if (mark.begin != nullptr) driver_->event_destroy(mark.begin);
         if (mark.end != nullptr) driver_->event_destroy(mark.end);

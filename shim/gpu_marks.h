@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "hangsight/journal.h"
@@ -26,9 +27,12 @@ class GpuMarks {
 
   // Once the calls with these indexes are on the stream.
   void Close(uint64_t first, uint64_t last);
+  // The same, when the program has run since Open and may have begun a capture.
+  void CloseLate(uint64_t first, uint64_t last);
 
   // An abort makes cancelled work look finished, so nothing seen after it counts.
   void Freeze() { frozen_ = true; }
+  void Thaw() { frozen_ = false; }
 
   // Publishes the GPU's progress. Returns whether any launch is still unfinished.
   bool Poll();
@@ -51,11 +55,14 @@ class GpuMarks {
 
   Mark& At(uint64_t position) { return ring_[position % kCapacity]; }
   bool Record(CUevent& event);
+  std::optional<bool> IsCapturing(CUstream stream) const;
+  bool ContextLives() const;
   void Advance();
 
   journal::Communicator& slot_;
   const CudaDriver* driver_ = nullptr;
   CUcontext context_ = nullptr;
+  unsigned long long context_id_ = 0;
   int device_ = -1;
   bool mark_begin_ = false;
   std::vector<Mark> ring_;

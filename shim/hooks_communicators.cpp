@@ -41,7 +41,10 @@ ncclResult_t Create(const ncclConfig_t* config, Describe describe, Forward forwa
   });
   const ncclResult_t result = forward();
   WithShim([&](Shim& shim) {
-    for (const Creation& creation : creations) {
+    for (Creation& creation : creations) {
+      if (Accepted(result) && creation.output != nullptr && !creation.handle_comes_late) {
+        creation.handle = *creation.output;
+      }
       if (thread_state.group_depth > 0 && Accepted(result)) {
         OpenGroup().creations.push_back(creation);
       } else {
@@ -106,13 +109,13 @@ void BeginAbort(Communicator& communicator) {
   communicator.BeginAbort();
 }
 
-void AfterFinalize(Shim&, Communicator& communicator, ncclResult_t result) {
-  if (Refused(result)) communicator.CancelDestroy();
+void AfterEnding(Shim&, Communicator& communicator, ncclResult_t result) {
+  if (Refused(result)) communicator.CancelTeardown();
 }
 
 void AfterFree(Shim& shim, Communicator& communicator, ncclResult_t result) {
   if (Refused(result)) {
-    communicator.CancelDestroy();
+    communicator.CancelTeardown();
   } else {
     shim.registry.Remove(communicator);
   }
@@ -178,9 +181,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* child,
                             ncclConfig_t* config, int flags) {
   const auto derive = [&](Creations& all, Communicator& parent) {
-    if ((flags & NCCL_SHRINK_ABORT) != 0) parent.BeginAbort();
     const bool listed = excluded != nullptr && count > 0 && count < parent.info().size;
-    return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)));
+    return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)), (flags & NCCL_SHRINK_ABORT) != 0);
   };
   return CreateChild(comm, child, config, derive, [&] {
     return REAL(ncclCommShrink, comm, excluded, count, child, config, flags);
@@ -227,7 +229,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return Around(
-      comm, BeginDestroy, [&] { return REAL(ncclCommFinalize, comm); }, AfterFinalize);
+      comm, BeginDestroy, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -243,7 +245,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
   return Around(
       comm, BeginAbort, [&] { return REAL(ncclCommRevoke, comm, flags); },
-      [](Shim&, Communicator&, ncclResult_t) {});
+      AfterEnding);
 }
 
 }  // extern "C"

@@ -49,6 +49,7 @@ void BeginGroupLaunch(Group& group) {
     call.communicator->Enter(call, *launch);
   }
   for (Launch& launch : launches) {
+    launch.alone = launches.size() == 1;
     // NCCL chooses the order of communicators that share a stream.
     for (const Launch& other : launches) {
       if (&other != &launch && other.stream == launch.stream &&

@@ -79,6 +79,7 @@ void Shim::Create() {
   WatcherCommand command{{"--socket", WatcherSocketName(), "--directory",
                           AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},
                          std::move(environment)};
+  if (const char* path = std::getenv("LD_LIBRARY_PATH")) command.library_path = path;
   Descriptor file = CreateJournalFile();
   journal::Journal& journal = MapJournal(file);
   auto* shim = new Shim(std::move(settings), journal, std::move(command), std::move(file));

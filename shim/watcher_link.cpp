@@ -99,22 +99,24 @@ std::optional<Contact> WatcherLink::ContactOn(const Contact& interface, PortRang
   return contact;
 }
 
-void WatcherLink::StartWatcherIfElected() {
+void WatcherLink::StartWatcherIfElected(bool with_library_path) {
   std::unique_lock lock(mutex_);
   const int vacancy = vacancy_.get();
   if (vacancy < 0) return;
   lock.unlock();
-  SpawnWatcher(command_, vacancy);
+  SpawnWatcher(command_, vacancy, with_library_path);
   lock.lock();
   vacancy_.Close();
 }
 
 void WatcherLink::Serve() {
   for (int failures = 0; !detached_; ++failures) {
-    if (failures == kMaxFailures)
-      throw std::runtime_error("the watcher starts but does not answer");
+    if (failures == kMaxFailures) {
+      throw std::runtime_error("the watcher " + WatcherExecutable() + " starts but does not answer");
+    }
     TryAttach();
-    StartWatcherIfElected();
+    // The host's libraries can break the watcher, as conda's do, or be the only ones that it has.
+    StartWatcherIfElected(/*with_library_path=*/failures % 2 == 1);
     starting_ = false;
     const Instant attached_at = Now();
     ReceiveUntilClosed();

@@ -44,7 +44,7 @@ class WatcherLink {
   };
 
   bool Connect();
-  void StartWatcherIfElected();
+  void StartWatcherIfElected(bool with_library_path);
   void ReceiveUntilClosed();
 
   const control::AbstractAddress address_;

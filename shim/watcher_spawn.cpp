@@ -34,15 +34,6 @@ std::string LibraryDirectory() {
   return file.substr(0, file.rfind('/'));
 }
 
-std::string WatcherExecutable() {
-  const std::string directory = LibraryDirectory();
-  for (const char* place : {INSTALLED_BIN_FROM_LIB, "../bin", "."}) {
-    std::string path = directory + "/" + place + "/hangsight";
-    if (access(path.c_str(), X_OK) == 0) return path;
-  }
-  return directory.substr(0, directory.rfind('/')) + "/bin/hangsight";
-}
-
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -89,10 +80,20 @@ int StartAndLeave(void* argument) {
 
 }  // namespace
 
-void SpawnWatcher(const WatcherCommand& command, int listener) {
+std::string WatcherExecutable() {
+  const std::string directory = LibraryDirectory();
+  for (const char* place : {INSTALLED_BIN_FROM_LIB, "../bin", "."}) {
+    std::string path = directory + "/" + place + "/hangsight";
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return directory.substr(0, directory.rfind('/')) + "/bin/hangsight";
+}
+
+void SpawnWatcher(const WatcherCommand& command, int listener, bool with_library_path) {
   std::vector<std::string> arguments = {WatcherExecutable(), "watch"};
   arguments.insert(arguments.end(), command.arguments.begin(), command.arguments.end());
   std::vector<std::string> environment = command.environment;
+  if (with_library_path) environment.push_back("LD_LIBRARY_PATH=" + command.library_path);
   std::vector<char*> argument_pointers = Pointers(arguments);
   std::vector<char*> environment_pointers = Pointers(environment);
   std::vector<char> stacks(2 * kStackBytes);

@@ -98,14 +98,16 @@ need_torch() {
 
 # Versions differ in their verdicts, so CI's is used wherever it can be had.
 need_lint_tools() {
-  need_packages shellcheck
+  need_packages g++ shellcheck
   local version=-14
-  if command -v apt-cache >/dev/null && ! installed clang-tidy-14; then
+  if command -v apt-cache >/dev/null && ! installed clang-format-14; then
     apt_get update || true
-    apt-cache show clang-tidy-14 >/dev/null 2>&1 || version=
+    apt-cache show clang-format-14 >/dev/null 2>&1 || version=
   fi
-  need_packages "clang-format$version" "clang-tidy$version"
   clang_format=clang-format$version
+  # clang 14 cannot read the standard library of later compilers.
+  (($(g++ -dumpversion | cut -d . -f 1) <= 12)) || version=
   clang_tidy=clang-tidy$version
+  need_packages "$clang_format" "$clang_tidy"
   need_python_tools
 }

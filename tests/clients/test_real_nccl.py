@@ -8,9 +8,10 @@ from harness import nccl
 
 
 @pytest.fixture
-def real_nccl(torch_env):
+def real_nccl(torch_env, product):
     (library,) = torch_env.glob("lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2")
-    return {"LD_LIBRARY_PATH": library.parent, "CUDA_VISIBLE_DEVICES": "", "NCCL_RAS_ENABLE": 0}
+    path = f"{library.parent}:{product.library.parent}"
+    return {"LD_LIBRARY_PATH": path, "CUDA_VISIBLE_DEVICES": "", "NCCL_RAS_ENABLE": 0}
 
 
 def what_works_without_a_gpu(r):

@@ -163,11 +163,11 @@ class Comm:
         call("ncclRedOpCreatePreMulSum", byref(op), scalar, DTYPES["f32"], 1, self.handle)
         return op.value
 
-    def settle(self):
+    def settle(self, through="ncclCommGetAsyncError"):
         """Waits for a non-blocking communicator."""
         state = c_int(IN_PROGRESS)
         while state.value == IN_PROGRESS:
-            call("ncclCommGetAsyncError", self.handle, byref(state))
+            call(through, self.handle, byref(state))
             os.sched_yield()
         assert state.value == 0
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -22,13 +23,21 @@ class Product:
         variables = {
             "PATH": os.environ["PATH"],
             "PYTHONPATH": TESTS,
-            "LD_LIBRARY_PATH": self.stand_ins,
-            "LD_PRELOAD": self.library,
+            # By name, because LD_PRELOAD cannot hold a path with a space.
+            "LD_LIBRARY_PATH": f"{self.stand_ins}:{self.library.parent}",
+            "LD_PRELOAD": self.library.name,
             "NCCL_SOCKET_IFNAME": host.interface,
             "SCENARIO_EXTENSION": self.build / "tests/libtest_extension.so",
             **more,
         }
         return {name: value for name, value in variables.items() if value is not None}
+
+    def with_watcher_prelude(self, directory, shell):
+        """A copy of the library whose watcher runs some shell first."""
+        wrapper = directory / "hangsight"
+        wrapper.write_text(f'#!/bin/sh\n{shell}\nexec "{self.executable}" "$@"\n')
+        wrapper.chmod(0o755)
+        return shutil.copy(self.library, directory)
 
     def command(self, host, *arguments, **settings):
         environment = self.environment(host, **{"LD_PRELOAD": None, **settings})

@@ -97,6 +97,22 @@ def test_reports_saved_in_format_1_open_whole(hangsight):
     assert covers(json.loads(done.stdout), expected)
 
 
+def test_jobs_of_one_launcher_that_fail_together_are_saved_apart(launch, host):
+    @launch(SLURM_JOB_ID="7")
+    def job(r):
+        pair = r.init([r.rank & 2, r.rank | 1], f"pair-{r.rank // 2}")
+        pair.steps(1)
+        r.post(f"holding-{r.rank}")
+        r.wait("go")
+        pair.all_reduce(1 + r.rank)
+        pair.sync()
+
+    job.await_holding()
+    job.post("go")
+    job.wait_until(lambda: job.output().count("Details:") == 2, "both verdicts")
+    job.wait_until(lambda: len(list(host.workdir.glob("*/7-*/*.hangsight"))) == 2, "two reports")
+
+
 def test_dump_without_a_live_job(product, nodes):
     assert_could_not_look(product.command(nodes(1)[0], "dump"), "no job of yours")
 
@@ -128,7 +144,8 @@ def test_run_passes_on_arguments_and_settings(hangsight, product):
     for dashes in (["--"], []):
         command = ["run", "--gpu", "off", *dashes, sys.executable, "-c", script, *words]
         done = hangsight(*command, LD_PRELOAD="libm.so.6")
-        assert done.stdout == f"{words} libm.so.6:{product.library} off\n"
+        library = product.library.name if " " in str(product.library) else product.library
+        assert done.stdout == f"{words} libm.so.6:{library} off\n"
 
 
 @pytest.mark.parametrize("script, status", [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", -9)])

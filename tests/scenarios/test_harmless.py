@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from harness import nccl
+
 
 def healthy(r):
     r.gpu.put(1)
@@ -22,7 +24,7 @@ def traced_calls(product, host, command, preload):
     log = host.workdir / "trace"
     tracer = ["strace", "-f", "-qq", "-o", log, "-e", "trace=%process,%network,memfd_create"]
     if preload:
-        tracer += ["-E", f"LD_PRELOAD={product.library}"]
+        tracer += ["-E", f"LD_PRELOAD={product.library.name}"]
     environment = product.environment(host, LD_PRELOAD=None, HOME="/", SHELL="/bin/sh")
     done = subprocess.run(host.wrap([*tracer, *command], environment), capture_output=True)
     if done.stderr.startswith(b"strace:"):
@@ -78,6 +80,40 @@ def test_host_sees_no_child_of_ours(launch):
             return
 
     job.await_coverage(1)
+    job.assert_silent()
+
+
+def test_device_reset_takes_our_events_with_it(launch):
+    @launch(size=1)
+    def job(r):
+        comms = nccl.init_all(2)
+        with nccl.group():
+            for comm in comms:
+                comm.all_reduce()
+        for comm in comms:
+            nccl.cuda("cudaSetDevice", comm.gpu.device)
+            nccl.cuda("cudaDeviceReset")
+            nccl.Gpu(comm.gpu.device)
+
+    job.assert_silent()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_late_poll_of_a_non_blocking_communicator_leaves_a_capture_alone(launch, count):
+    @launch(size=2)
+    def job(r):
+        comms = [r.init(range(2), name, blocking=False) for name in "ab"[:count]]
+        for comm in comms:
+            comm.settle()
+        with nccl.group():
+            for comm in comms:
+                comm.all_reduce()
+        comms[0].settle(through="pncclCommGetAsyncError")
+        r.gpu.sync()
+        r.gpu.capture(comms[-1].settle)()
+        r.gpu.sync()
+        comms[-1].destroy()
+
     job.assert_silent()
 
 
@@ -140,6 +176,36 @@ def test_missing_watcher_gives_one_line(launch, product, tmp_path):
 def test_watcher_that_cannot_start_gives_one_line(launch, product, tmp_path):
     library = shutil.copy(product.library, tmp_path)
     (tmp_path / "hangsight").symlink_to(shutil.which("false"))
-    assert "the watcher starts but does not answer" in only_line(
-        launch(LD_PRELOAD=library)(healthy)
-    )
+    line = only_line(launch(LD_PRELOAD=library)(healthy))
+    assert f"the watcher {tmp_path}/hangsight starts but does not answer" in line
+
+
+@pytest.mark.parametrize("works_if", ["-n", "-z"])
+def test_watcher_starts_whether_the_library_path_helps_or_hurts(launch, product, tmp_path, works_if):
+    library = product.with_watcher_prelude(tmp_path, f'[ {works_if} "$LD_LIBRARY_PATH" ] || exit')
+    job = launch(size=1, LD_PRELOAD=library)(healthy)
+    job.await_coverage(1)
+    job.assert_silent()
+
+
+def test_stalled_filesystem_delays_no_verdict_and_loses_no_report(launch, host):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="200ms")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 1:
+            r.hold()
+        else:
+            r.world.steps(1)
+
+    # Opening a pipe for writing blocks until somebody reads it.
+    job.await_finding(kind="absent")
+    (saved,) = host.workdir.glob("*/*/*.hangsight")
+    stalled = saved.with_suffix(".partial")
+    os.mkfifo(stalled)
+    job.processes[1].kill()
+    job.await_text("was killed by SIGKILL")
+    job.stop()
+    with stalled.open("rb") as pipe:
+        assert pipe.read().startswith(b"hangsight")
+    job.finish()
+    job.await_finding(kind="gone", victims=[0])

@@ -86,6 +86,24 @@ def test_refused_calls_and_simulated_groups_take_no_number(launch):
     assert {m["collectives"] for m in assert_healthy(job)["communicators"][0]["members"]} == {2}
 
 
+def test_refused_revoke_and_shrink_end_nothing(launch):
+    @launch(size=2)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 1:
+            assert nccl.function("ncclCommRevoke")(r.world.handle, 99) == nccl.INVALID_ARGUMENT
+            no_list = (None, 1, ctypes.byref(ctypes.c_void_p()), None, 1)
+            assert nccl.function("ncclCommShrink")(r.world.handle, *no_list) == nccl.INVALID_ARGUMENT
+        r.world.steps(1)
+        r.hold()
+
+    job.await_holding()
+    settled = {"ranks": [0, 1], "state": "ready", "unfinished": 0}.items()
+    job.await_coverage(2)
+    job.wait_until(lambda: job.live()["communicators"][0]["members"][0].items() >= settled, settled)
+    job.assert_silent()
+
+
 def test_host_runs_thousands_of_calls_ahead(launch):
     @launch(size=2)
     def job(r):

@@ -198,6 +198,24 @@ def test_one_thread_that_drives_four_gpus(launch):
     assert [rank["gpu"] for rank in job.saved()["ranks"]] == [0, 1, 2, 3]
 
 
+def test_grouped_inits_through_one_variable(launch):
+    @launch(size=1)
+    def job(r):
+        made, variable, comms = nccl.unique_id(), ctypes.c_void_p(), []
+        with nccl.group():
+            for device in range(3):
+                gpu = nccl.Gpu(device)
+                nccl.call("ncclCommInitRank", ctypes.byref(variable), 3, made, device)
+                comms.append(nccl.Comm(gpu, variable.value))
+            variable.value = 0x41414141
+        with nccl.group():
+            for device, comm in enumerate(comms):
+                comm.all_reduce(9 if device == 1 else 8)
+        r.hold()
+
+    job.await_finding(culprits=[1], proven=True)
+
+
 def test_one_thread_for_each_gpu(launch):
     @launch(size=1)
     def job(r):

@@ -169,6 +169,22 @@ def test_ranks_without_the_preload_run_normally_and_are_mentioned_once(launch):
     assert job.output().count("\n") == 1
 
 
+def test_warning_about_coverage_is_taken_back(launch, product, tmp_path):
+    gate = tmp_path / "gate"
+    late = product.with_watcher_prelude(tmp_path, f"until [ -e {gate} ]; do sleep 0.05; done")
+
+    @launch(per_rank=lambda rank: {"LD_PRELOAD": late, "MASTER_PORT": 1} if rank == 3 else {})
+    def job(r):
+        r.world.steps(1)
+        r.hold()
+
+    try:
+        job.await_text("watching 3 of 4 ranks")
+    finally:
+        gate.touch()
+    job.await_text("watching 4 of 4 ranks")
+
+
 def test_info_level_says_what_is_watched(launch):
     job = launch(HANGSIGHT_LOG_LEVEL="info", **WATCHER_EACH)(mismatch_on_cue)
     assert job.await_text("\n") == "hangsight: watching 4 of 4 ranks on 1 node\n"

@@ -121,6 +121,14 @@ CUresult cuCtxGetDevice(CUdevice* device) {
   return Call([&] { Out(device) = TopContext().ordinal; });
 }
 
+CUresult cuCtxGetId(CUcontext handle, unsigned long long* id) {
+  return Call([&] {
+    const Context& context = handle ? FindContext(handle) : TopContext();
+    Require(context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    Out(id) = 1 + context.ordinal + Devices().size() * context.resets;
+  });
+}
+
 CUresult cuCtxSynchronize() {
   return Call([] {
     Context& context = CurrentContext();

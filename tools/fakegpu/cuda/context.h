@@ -1,6 +1,7 @@
 // Devices and their primary contexts.
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <vector>
 
@@ -33,6 +34,8 @@ class Owner {
 
   bool alive() const { return context_->resets == resets_; }
   Context& context() const {
+    // CUDA leaves this undefined, so an error that the caller can ignore is too kind.
+    if (!alive()) std::fputs("fakegpu: a stream or event was used after a device reset\n", stderr);
     Require(alive(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
     return *context_;
   }

@@ -17,7 +17,8 @@ std::optional<Coverage> CoverageOf(const Job& job) {
     coverage.speaker = member->rank->node->id();
   }
   coverage.nodes = static_cast<int>(hosts.size());
-  if (!age || *age > 3 * kTimeToMeet || (coverage.partial() && *age < kTimeToMeet)) return {};
+  if (!age || (coverage.partial() && *age < kTimeToMeet)) return {};
+  coverage.recent = *age <= 3 * kTimeToMeet;
   return coverage;
 }
 

@@ -13,13 +13,13 @@ struct Coverage {
   int watched = 0;
   int size = 0;
   int nodes = 0;
+  bool recent = false;  // Later, an earlier leader will have told of it.
   uint64_t speaker = 0;  // The node of its first watched member that is alive.
 
   bool partial() const { return watched < size; }
 };
 
-// How much of the job's largest communicator is watched. Nothing while it is too early to say, or
-// too late to be news.
+// How much of the job's largest communicator is watched. Nothing while it is too early to say.
 std::optional<Coverage> CoverageOf(const Job& job);
 
 }  // namespace hangsight

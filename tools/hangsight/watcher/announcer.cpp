@@ -29,12 +29,14 @@ std::string ShellQuoted(const std::string& word) {
   return quoted + "'";
 }
 
+std::string NotSaved(const Announcer::Origin& origin, const std::string& error) {
+  return fmt::format("Not saved: cannot write to {} ({}). Set HANGSIGHT_DIR.\n",
+                     Printable(origin.directory.string()), error);
+}
+
 std::string Details(const Announcer::Origin& origin, const pb::Report& report,
                     const std::string& save_error) {
-  if (!save_error.empty()) {
-    return fmt::format("  Not saved: cannot write to {} ({}). Set HANGSIGHT_DIR.\n",
-                       Printable(origin.directory.string()), save_error);
-  }
+  if (!save_error.empty()) return "  " + NotSaved(origin, save_error);
   return fmt::format("  Details: hangsight dump {}   (on {})\n",
                      ShellQuoted(Printable(JobDirectory(origin.directory, report).string())),
                      Printable(origin.host));
@@ -69,6 +71,8 @@ void Announcer::SaveNext() {
     loop_.Post([this, error] {
       saving_ = false;
       if (!unsaved_.empty()) return SaveNext();
+      // A slow save can fail after its path has been printed.
+      if (unprinted_.empty() && !error.empty()) print_(0, "hangsight: " + NotSaved(origin_, error), "");
       PrintAll(error);
     });
   }).detach();

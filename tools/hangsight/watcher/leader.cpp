@@ -168,14 +168,23 @@ void Leader::Answer(LinkId link, const pb::Query& query) {
 
 void Leader::TellCoverage(const Job& job) {
   const auto coverage = CoverageOf(job);
-  if (!coverage || (!coverage->partial() && !tell_full_coverage_)) return;
+  if (!coverage) return;
+  const bool partial = coverage->partial();
   bool told = false;
-  for (const RankView& rank : job.ranks()) told |= coverage_told_.contains(rank.process->id());
-  for (const RankView& rank : job.ranks()) coverage_told_.insert(rank.process->id());
+  bool warned = false;
+  for (const RankView& rank : job.ranks()) {
+    const auto earlier = told_partial_.find(rank.process->id());
+    told |= earlier != told_partial_.end();
+    warned |= earlier != told_partial_.end() && earlier->second;
+  }
+  // A warning is taken back when the missing ranks turn up.
+  const bool news = told ? warned && !partial : coverage->recent && (partial || tell_full_coverage_);
+  if (!news) return;
+  for (const RankView& rank : job.ranks()) told_partial_[rank.process->id()] = partial;
   pb::Message message;
   message.mutable_notice()->set_text(CoverageText(*coverage));
   for (const auto& [link, follower] : followers_) {
-    if (!told && follower.node == coverage->speaker) send_(link, message);
+    if (follower.node == coverage->speaker) send_(link, message);
   }
 }
 

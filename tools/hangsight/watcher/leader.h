@@ -61,7 +61,7 @@ class Leader {
   std::vector<std::pair<LinkId, pb::Query>> queries_;
   std::optional<Round> round_;
   uint64_t rounds_ = 0;
-  std::set<uint64_t> coverage_told_;  // By process.
+  std::map<uint64_t, bool> told_partial_;  // By process, once its job's coverage has been told.
 };
 
 }  // namespace hangsight

@@ -23,6 +23,7 @@ constexpr Duration kHurryTime = 200ms;
 // After the last rank: time for the leader's last word, and a limit on waiting for anything.
 constexpr Duration kLinger = 150ms;
 constexpr Duration kLongestLinger = 2s;
+constexpr Duration kLongestSave = 60s;
 
 pb::Node NewIdentity() {
   pb::Node node;
@@ -196,18 +197,20 @@ void Watcher::Name(pb::Report& report) const {
   std::array<char, 32> time{};
   std::strftime(time.data(), time.size(), "%Y%m%dT%H%M%S", localtime_r(&seconds, &local));
   const pb::Rank& first = report.ranks(0);
+  // One launcher can hold several jobs, and one cause can fail them in the same second.
   report.set_name(fmt::format(
-      "{}-{}",
+      "{}-{}-{:04x}",
       options_.job.empty() ? fmt::format("{}-{}", first.host(), first.pid()) : options_.job,
-      time.data()));
+      time.data(), report.id() & 0xFFFF));
   report.set_found_at_ms(
       std::chrono::duration_cast<std::chrono::milliseconds>(now.time_since_epoch()).count());
 }
 
 bool Watcher::Finished(Instant now) {
   if (ranks_.anyone_alive()) needed_at_ = now;
+  if (announcer_.busy()) return now - needed_at_ > kLongestSave;
   const bool busy =
-      (leader_ && leader_->busy(now)) || announcer_.busy() || console_.busy() || !mesh_.flushed();
+      (leader_ && leader_->busy(now)) || console_.busy() || !mesh_.flushed();
   return now - needed_at_ > (busy ? kLongestLinger : kLinger);
 }
 
