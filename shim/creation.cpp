@@ -114,7 +114,8 @@ void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
 
 void Creations::Finish(const Creation& creation, ncclResult_t result) {
   if (creation.split_parent != nullptr) creation.split_parent->LeaveBarrier(Op::kSplit, result);
-  if (Refused(result) && creation.aborted_parent != nullptr) creation.aborted_parent->CancelTeardown();
+  if (Refused(result) && creation.aborted_parent != nullptr)
+    creation.aborted_parent->CancelTeardown();
   if (Refused(result) && creation.repeated != 0) {
     const std::lock_guard lock(mutex_);
     --occurrences_[creation.repeated];
@@ -126,7 +127,9 @@ void Creations::Finish(const Creation& creation, ncclResult_t result) {
     shim_.registry.Remove(*communicator);
     return;
   }
-  ncclComm_t handle = creation.handle_comes_late ? __atomic_load_n(creation.output, __ATOMIC_ACQUIRE) : creation.handle;
+  ncclComm_t handle = creation.handle_comes_late
+                          ? __atomic_load_n(creation.output, __ATOMIC_ACQUIRE)
+                          : creation.handle;
   if (handle != nullptr) {
     shim_.registry.Bind(*communicator, handle);
     if (result == ncclSuccess) MakeReady(*communicator);

@@ -182,7 +182,8 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_
                             ncclConfig_t* config, int flags) {
   const auto derive = [&](Creations& all, Communicator& parent) {
     const bool listed = excluded != nullptr && count > 0 && count < parent.info().size;
-    return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)), (flags & NCCL_SHRINK_ABORT) != 0);
+    return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)),
+                          (flags & NCCL_SHRINK_ABORT) != 0);
   };
   return CreateChild(comm, child, config, derive, [&] {
     return REAL(ncclCommShrink, comm, excluded, count, child, config, flags);
@@ -244,8 +245,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
   return Around(
-      comm, BeginAbort, [&] { return REAL(ncclCommRevoke, comm, flags); },
-      AfterEnding);
+      comm, BeginAbort, [&] { return REAL(ncclCommRevoke, comm, flags); }, AfterEnding);
 }
 
 }  // extern "C"

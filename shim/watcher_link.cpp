@@ -44,7 +44,7 @@ bool Send(const Descriptor& socket, Message message, std::vector<int> fds = {}) 
 
 }  // namespace
 
-WatcherLink::WatcherLink(std::string socket_name, WatcherCommand command, Descriptor journal)
+WatcherLink::WatcherLink(const std::string& socket_name, WatcherCommand command, Descriptor journal)
     : address_(socket_name), command_(std::move(command)), journal_(std::move(journal)) {
   if (getentropy(&hello_.process_id, sizeof hello_.process_id) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot get random numbers");
@@ -112,7 +112,8 @@ void WatcherLink::StartWatcherIfElected(bool with_library_path) {
 void WatcherLink::Serve() {
   for (int failures = 0; !detached_; ++failures) {
     if (failures == kMaxFailures) {
-      throw std::runtime_error("the watcher " + WatcherExecutable() + " starts but does not answer");
+      throw std::runtime_error("the watcher " + WatcherExecutable() +
+                               " starts but does not answer");
     }
     TryAttach();
     // The host's libraries can break the watcher, as conda's do, or be the only ones that it has.

@@ -17,7 +17,7 @@ namespace hangsight::shim {
 // Only Serve ever waits.
 class WatcherLink {
  public:
-  WatcherLink(std::string socket_name, WatcherCommand command, Descriptor journal);
+  WatcherLink(const std::string& socket_name, WatcherCommand command, Descriptor journal);
 
   // Hands the journal over if that is possible at once. It then reaches the watcher even if this
   // process dies next.

@@ -82,8 +82,8 @@ int StartAndLeave(void* argument) {
 
 std::string WatcherExecutable() {
   const std::string directory = LibraryDirectory();
-  for (const char* place : {INSTALLED_BIN_FROM_LIB, "../bin", "."}) {
-    std::string path = directory + "/" + place + "/hangsight";
+  for (const char* place : {INSTALLED_BIN_FROM_LIB "/", "../bin/", ""}) {
+    std::string path = directory + "/" + place + "hangsight";
     if (access(path.c_str(), X_OK) == 0) return path;
   }
   return directory.substr(0, directory.rfind('/')) + "/bin/hangsight";

@@ -62,11 +62,6 @@ constexpr bool IsPointToPoint(Op op) {
   return op == Op::kSend || op == Op::kRecv;
 }
 
-// NCCL buffers small transfers, so some callers of these can finish before the others arrive.
-constexpr bool MayFinishEarly(Op op) {
-  return HasRoot(op) || op == Op::kSend;
-}
-
 // Zero for a datatype that is newer than this table.
 constexpr uint64_t DatatypeSize(uint8_t dtype) {
   constexpr std::array<uint8_t, 12> kSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};

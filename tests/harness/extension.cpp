@@ -34,7 +34,7 @@
   X(ncclReduce);               \
   X(ncclReduceScatter);        \
   X(ncclScatter);              \
-  X(pncclCommGetAsyncError); \
+  X(pncclCommGetAsyncError);   \
   X(ncclSend)
 
 // Only their addresses are taken, so their real types do not matter.

@@ -201,6 +201,46 @@ def test_survivors_that_rebuild_resolve_it(launch, way):
     job.await_finding(resolved=True)
 
 
+def test_death_after_a_rebuild_is_reported_too(launch):
+    @launch()
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 3:
+            r.die()
+        r.world.all_reduce(64)
+        r.wait("rebuild")
+        survivors = r.world.shrink([3], True)
+        survivors.steps(2)
+        r.wait("again")
+        if r.rank == 1:
+            r.die()
+        survivors.steps(1)
+
+    job.await_finding(culprits=[3], waiting=[0, 1, 2])
+    job.post("rebuild")
+    job.await_finding(resolved=True)
+    job.post("again")
+    job.await_findings(
+        {"kind": "gone", "culprits": [1], "waiting": [0, 2], "proven": True},
+        {"culprits": [3], "resolved": True},
+    )
+
+
+def test_an_older_subgroup_is_no_rebuild(launch):
+    @launch()
+    def job(r):
+        r.world.split(0).steps(1)
+        r.world.steps(1)
+        if r.rank == 3:
+            r.die()
+        r.world.steps(1)
+
+    job.await_finding(culprits=[3], waiting=[0, 1, 2])
+    job.stop()
+    job.finish()
+    job.await_finding(culprits=[3], victims=[0, 1, 2], resolved=False)
+
+
 def test_without_gpu_marks_a_death_is_reported_and_not_proven(launch):
     @launch(HANGSIGHT_GPU="off")
     def job(r):

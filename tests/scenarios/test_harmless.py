@@ -181,7 +181,9 @@ def test_watcher_that_cannot_start_gives_one_line(launch, product, tmp_path):
 
 
 @pytest.mark.parametrize("works_if", ["-n", "-z"])
-def test_watcher_starts_whether_the_library_path_helps_or_hurts(launch, product, tmp_path, works_if):
+def test_watcher_starts_whether_the_library_path_helps_or_hurts(
+    launch, product, tmp_path, works_if
+):
     library = product.with_watcher_prelude(tmp_path, f'[ {works_if} "$LD_LIBRARY_PATH" ] || exit')
     job = launch(size=1, LD_PRELOAD=library)(healthy)
     job.await_coverage(1)

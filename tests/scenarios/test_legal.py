@@ -93,7 +93,9 @@ def test_refused_revoke_and_shrink_end_nothing(launch):
         if r.rank == 1:
             assert nccl.function("ncclCommRevoke")(r.world.handle, 99) == nccl.INVALID_ARGUMENT
             no_list = (None, 1, ctypes.byref(ctypes.c_void_p()), None, 1)
-            assert nccl.function("ncclCommShrink")(r.world.handle, *no_list) == nccl.INVALID_ARGUMENT
+            assert (
+                nccl.function("ncclCommShrink")(r.world.handle, *no_list) == nccl.INVALID_ARGUMENT
+            )
         r.world.steps(1)
         r.hold()
 
@@ -255,6 +257,9 @@ def test_a_hung_job_does_not_touch_its_neighbour(launch):
     def healthy(r):
         r.world.steps(5)
         r.hold()
+
+    # Its ranks are then the watcher's first choice to print through.
+    healthy.await_coverage(2)
 
     @launch(size=2)
     def hung(r):

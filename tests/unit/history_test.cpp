@@ -70,6 +70,36 @@ TEST(History, RepeatedAbsenceIsNewsOnlyWhenMuchLonger) {
   EXPECT_EQ(longer.news(), Finding::REPORT);
 }
 
+TEST(History, RepeatedAbsenceIsNewsWhenItCostsVictims) {
+  Watch watch;
+  watch.See(Absence(0, 61s));
+  watch.See(Absence(1, 0s));
+  Scene scene = Absence(1, 90s);
+  scene[1].Killed(SIGABRT);
+  EXPECT_EQ(watch.See(scene).findings(0).news(), Finding::REPORT);
+}
+
+TEST(History, AbsenceAtTheLastCallEndsThoughTheRanksHaveLeft) {
+  Watch watch;
+  Scene scene = Absence(0, 61s);
+  watch.See(scene);
+  scene[0].Waits(AllReduce(), 20ms).Exited(0, 10ms);
+  scene[1].Exited(0, 10ms);
+  EXPECT_TRUE(watch.See(scene).findings(0).resolved());
+}
+
+TEST(History, PresumedTimeoutIsRevisedWhenTheSlowRankArrives) {
+  Watch watch;
+  Scene scene = Absence(0, 4s);
+  scene[1].Killed(SIGABRT);
+  EXPECT_EQ(watch.See(scene).findings(0).kind(), Finding::ABSENT);
+  scene[0].Waits(AllReduce(), 1s);
+  const pb::Report& report = watch.See(scene);
+  ASSERT_EQ(report.findings_size(), 2);
+  EXPECT_TRUE(report.findings(0).resolved());
+  EXPECT_EQ(CulpritsOf(report.findings(1)), RankSet{1});
+}
+
 TEST(History, FindingOutlastsTheRanksThatWaited) {
   Scene scene(3);
   scene[0].Waits(AllReduce());

@@ -61,6 +61,17 @@ TEST(Needed, NotYetIfTheLeaverMayJustHaveFinished) {
   EXPECT_TRUE(left(2s).Only().proven());
 }
 
+TEST(Needed, NotProvenOfASmallSendThatMayBeOnItsWay) {
+  const auto sender = [](int status) {
+    Scene scene(2);
+    scene[0].Waits(With(Op::kSend, 1)).Exited(status);
+    scene[1].Waits(With(Op::kRecv, 0));
+    return scene;
+  };
+  EXPECT_TRUE(sender(0).Findings().empty());
+  EXPECT_FALSE(sender(1).Only().proven());
+}
+
 TEST(Needed, NotByABroadcastRootThatCanFinishAlone) {
   Scene scene(2);
   scene[0].Queued(With(Op::kBroadcast, 0));
@@ -108,6 +119,39 @@ TEST(Victims, RankThatTimedOutBlamesTheAbsentOne) {
   const Finding finding = scene.Only();
   EXPECT_EQ(finding.kind(), Finding::ABSENT);
   EXPECT_EQ(CulpritsOf(finding), RankSet{2});
+}
+
+TEST(Victims, ShortTimeoutStrikesAllWhoWait) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce()).Exited(1);
+  scene[1].Waits(AllReduce()).Exited(1);
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{2});
+}
+
+TEST(Victims, RankThatCrashesAloneInAShortWaitIsTheCulprit) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce()).Killed(SIGABRT);
+  scene[1].Waits(AllReduce());
+  const Finding finding = scene.Only();
+  EXPECT_EQ(finding.kind(), Finding::GONE);
+  EXPECT_EQ(CulpritsOf(finding), RankSet{0});
+}
+
+TEST(Victims, ReceiveIsGivenUpOnlyByAWatchdog) {
+  Scene watchdog(2);
+  watchdog[1].Waits(With(Op::kRecv, 0)).Became(State::kAborted).Killed(SIGABRT);
+  EXPECT_EQ(CulpritsOf(watchdog.Only()), RankSet{0});
+  Scene exception(2);
+  exception[1].Waits(With(Op::kRecv, 0)).Became(State::kAborted).Exited(1);
+  EXPECT_TRUE(exception.Findings().empty());
+}
+
+TEST(Victims, SurvivorThatAbortsAfterADeathIsNotBlamed) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Became(State::kAborted, 1s);
+  scene[2].Killed(SIGKILL);
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{2});
 }
 
 TEST(Mismatch, IsProvenOnceAllHaveReachedItAndStay) {

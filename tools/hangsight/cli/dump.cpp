@@ -64,6 +64,11 @@ int Dump(const DumpOptions& options) {
     return std::pair(HasUnresolved(a), a.ranks_size()) >
            std::pair(HasUnresolved(b), b.ranks_size());
   });
+  for (pb::Report& report : reports) {
+    auto& findings = *report.mutable_findings();
+    std::stable_partition(findings.pointer_begin(), findings.pointer_end(),
+                          [](const pb::Finding* finding) { return !finding->resolved(); });
+  }
   Write(Render(reports, options.format), options.output);
   return HasUnresolved(reports.front()) ? 1 : 0;
 }

@@ -1,6 +1,7 @@
 #include "diagnosis/absence.h"
 
 #include "diagnosis/evidence.h"
+#include "diagnosis/leaving.h"
 #include "diagnosis/victims.h"
 
 namespace hangsight {
@@ -18,11 +19,17 @@ bool Overdue(const Wait& wait, const Patience& patience) {
 
 std::vector<End> Missing(const Job& job, const Place& place, const std::vector<Wait>& waits,
                          const Patience& patience) {
+  const bool all_stopped = std::none_of(
+      waits.begin(), waits.end(), [](const Wait& wait) { return wait.end.member->running(); });
   std::vector<End> missing;
   for (const End& end : job.EndsOf(place.first).seen) {
     if (end.lane->made() >= place.second) continue;
     const auto misses = [&](const Wait& wait) {
-      if (!wait.end.member->running()) return GaveUpOn(wait, end, patience);
+      if (!wait.end.member->running()) {
+        // After a short wait, only the others' leaving too shows that it was no crash.
+        return (all_stopped || Waited(wait) >= patience.least()) &&
+               GaveUpOn(wait, waits, end, patience);
+      }
       return Overdue(wait, patience) && !end.member->left() && Still(end, patience.absent);
     };
     if (std::any_of(waits.begin(), waits.end(), misses)) missing.push_back(end);

@@ -13,7 +13,7 @@ struct Coverage {
   int watched = 0;
   int size = 0;
   int nodes = 0;
-  bool recent = false;  // Later, an earlier leader will have told of it.
+  bool recent = false;   // The communicator is new enough for this to be news.
   uint64_t speaker = 0;  // The node of its first watched member that is alive.
 
   bool partial() const { return watched < size; }

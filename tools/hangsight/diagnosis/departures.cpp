@@ -17,6 +17,7 @@ class Departures {
         victims_(FindVictims(job, stalls, patience)) {}
 
   std::vector<pb::Finding> Find() {
+    for (const auto& [place, waits] : stalls_.by_place()) NoteReactions(place, waits);
     Search(/*terminated=*/false);
     // Launchers terminate the other ranks when one fails, and users all of them.
     if (findings_.empty() && AnyoneWaiting()) Search(/*terminated=*/true);
@@ -46,6 +47,22 @@ class Departures {
       if (greatest == Need::kProven) break;
     }
     return greatest;
+  }
+
+  // Survivors tear down in order to rebuild, also those that had yet to make the call.
+  void NoteReactions(const Place& place, const std::vector<Wait>& waits) {
+    const std::vector<End>& ends = job_.EndsOf(place.first).seen;
+    const End* first = nullptr;
+    for (const End& end : ends) {
+      if (!Failed(end.rank()) || WasTerminated(end.rank())) continue;
+      if (first != nullptr && SinceLeft(*end.member) <= SinceLeft(*first->member)) continue;
+      if (GreatestNeed(waits, end) != Need::kNone) first = &end;
+    }
+    for (const End& end : ends) {
+      if (first != nullptr && ReactedTo(job_, *end.member, *first->member)) {
+        victims_.insert(&end.rank());
+      }
+    }
   }
 
   void Search(bool terminated) {
@@ -88,7 +105,7 @@ class Departures {
   const Job& job_;
   Stalls& stalls_;
   const Patience& patience_;
-  const std::set<const RankView*> victims_;
+  std::set<const RankView*> victims_;
   std::vector<pb::Finding> findings_;
 };
 

@@ -85,15 +85,13 @@ void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits) {
   RankSet victims;
   for (const Wait& wait : waits) {
     const MemberView& member = *wait.end.member;
-    Duration waited = wait.age();
     if (!member.running()) {
       if (finding.kind() != pb::Finding::MISMATCH && culprits.contains(wait.rank().number))
         continue;
       victims.insert(wait.rank().number);
-      waited -= SinceLeft(member);
     }
     waiting.insert(wait.rank().number);
-    finding.set_waited_ns(std::max(finding.waited_ns(), waited.count()));
+    finding.set_waited_ns(std::max(finding.waited_ns(), Waited(wait).count()));
     pb::Waiter& waiter = *finding.add_waiters();
     *waiter.mutable_channel() = wait.place.first.Id();
     waiter.set_seq(wait.place.second);

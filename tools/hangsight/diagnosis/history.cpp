@@ -20,7 +20,7 @@ constexpr int kLongerWait = 10;
 
 Duration HoldTime(const Finding& finding) {
   // Most ranks that tear down are about to exit, and how they exit says more.
-  if (finding.kind() == Finding::TEARDOWN) return 300ms;
+  if (finding.kind() == Finding::TEARDOWN) return 700ms;
   if (finding.proven() || finding.completed() || finding.kind() == Finding::ABSENT) return 0ms;
   // The launcher is about to kill the ranks that could print it.
   if (finding.kind() == Finding::GONE) return 40ms;
@@ -51,10 +51,20 @@ bool Same(const Finding& known, const Finding& fresh) {
   return Overlap(CulpritsOf(known), CulpritsOf(fresh));
 }
 
+// Whether `known` already had ranks waiting in the operation of `fresh`.
+bool Covers(const Finding& known, const Finding& fresh) {
+  return std::any_of(known.waiters().begin(), known.waiters().end(), [&](const pb::Waiter& waiter) {
+    return Channel::Of(waiter.channel()) == Channel::Of(fresh.channel()) &&
+           waiter.seq() == fresh.seq();
+  });
+}
+
 // Whether `fresh`, which is about the same fault, should replace `known`.
 bool Supersedes(const Finding& fresh, const Finding& known) {
   if (fresh.at_or_before()) return false;
-  if (known.resolved()) return HasLiveWaiter(fresh);
+  if (known.resolved()) {
+    return HasLiveWaiter(fresh) || (known.kind() == Finding::ABSENT && !Covers(known, fresh));
+  }
   if (known.at_or_before()) return fresh.proven() || fresh.seq() <= known.seq();
   if (known.completed()) return fresh.proven();
   // Part of the job has dropped out of sight.
@@ -70,11 +80,16 @@ void Announce(Finding& finding, Finding::News news) {
 
 std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) {
   const bool new_culprit = !Includes(CulpritsOf(known), CulpritsOf(fresh));
+  // More ranks that leave in the same way are worth a line.
+  const bool joins = !IsMismatch(fresh) && fresh.kind() == known.kind() && !known.resolved() &&
+                     !known.culprits().empty();
+  if (new_culprit && joins) return Finding::UPDATE;
   if (new_culprit || known.at_or_before() || known.completed()) return Finding::REPORT;
   if (fresh.kind() == Finding::ABSENT && known.kind() == Finding::ABSENT) {
     const bool unannounced = known.news() == Finding::ENDING;
     const bool longer = fresh.waited_ns() / kLongerWait >= known.announced_wait_ns();
-    return unannounced && longer ? std::optional(Finding::REPORT) : std::nullopt;
+    return unannounced && (longer || !fresh.victims().empty()) ? std::optional(Finding::REPORT)
+                                                               : std::nullopt;
   }
   if (known.resolved() || known.kind() == Finding::ABSENT) return Finding::REPORT;
   if (fresh.completed()) return Finding::ENDING;
@@ -83,7 +98,14 @@ std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) 
 }
 
 void AddVictims(Finding& finding, const RankSet& victims) {
-  AddRanks(*finding.mutable_victims(), victims);
+  RankSet all = SetOf(finding.victims());
+  all.insert(victims.begin(), victims.end());
+  // A culprit that has left is no victim, unless it also waits.
+  const RankSet waiting = SetOf(finding.waiting());
+  for (const int culprit : CulpritsOf(finding)) {
+    if (!waiting.contains(culprit)) all.erase(culprit);
+  }
+  finding.mutable_victims()->Assign(all.begin(), all.end());
 }
 
 void Refresh(Finding& known, Finding fresh) {
@@ -115,9 +137,9 @@ void Refresh(Finding& known, Finding fresh) {
   if (news) Announce(known, *news);
 }
 
-void Settle(Finding& finding, const Job& job) {
+void Settle(Finding& finding, const Job& job, const Patience& patience) {
   if (finding.resolved() || finding.completed() || finding.at_or_before()) return;
-  const Outcome outcome = OutcomeOf(job, finding);
+  const Outcome outcome = OutcomeOf(job, finding, patience);
   if (outcome == Outcome::kOpen) return;
   finding.set_proven(false);
   if (IsMismatch(finding) && outcome == Outcome::kCompleted) {
@@ -161,7 +183,7 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   Describe(job);
 
   // First, so that a wait that has just ended does not pass for the cause of a new one.
-  for (Finding& known : *report_.mutable_findings()) Settle(known, job);
+  for (Finding& known : *report_.mutable_findings()) Settle(known, job, patience);
   std::vector<Finding> unknown;
   for (Finding& fresh : Diagnose(job, patience)) {
     if (Finding* known = Known(fresh)) {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "model/job.h"
+#include "diagnosis/stalls.h"
 
 namespace hangsight {
 
@@ -12,6 +12,12 @@ inline Duration SinceLeft(const MemberView& member) {
   const RankView& rank = *member.rank;
   const bool tore_down = member.state() >= journal::State::kDestroying;
   return rank.Age(tore_down ? member.data->state_ns() : rank.process->departure().at_ns());
+}
+
+// Up to now, or to when its member stopped.
+inline Duration Waited(const Wait& wait) {
+  const MemberView& member = *wait.end.member;
+  return member.running() ? wait.age() : wait.age() - SinceLeft(member);
 }
 
 // The signal that ended it, or zero.

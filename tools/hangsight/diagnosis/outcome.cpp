@@ -3,19 +3,12 @@
 namespace hangsight {
 namespace {
 
-bool Replaced(const MemberView& old) {
-  const auto& members = old.rank->members;
-  return old.left() && std::any_of(members.begin(), members.end(), [&](const MemberView* other) {
-           return other->data->ready_ns() > old.data->state_ns();
-         });
-}
-
 bool SurvivorsRebuilt(const Job& job, const pb::Finding& finding) {
   bool any = false;
   for (const pb::Waiter& waiter : finding.waiters()) {
     const MemberView* member = job.FindMember(waiter.channel().communicator(), waiter.member());
     if (member == nullptr) continue;
-    if (Replaced(*member)) {
+    if (member->replaced()) {
       any = true;
     } else if (member->rank->alive()) {
       return false;
@@ -30,32 +23,36 @@ bool EveryEnd(const Ends& ends, uint64_t (pb::Lane::*count)() const, uint64_t se
                      [&](const End& end) { return (end.lane->*count)() >= seq; });
 }
 
-bool Released(const Job& job, const pb::Finding& finding, const pb::Waiter& waiter) {
+bool Released(const Job& job, const pb::Finding& finding, const pb::Waiter& waiter,
+              const Patience& patience) {
   const Ends& ends = job.EndsOf(Channel::Of(waiter.channel()));
   for (const End& end : ends.seen) {
     if (end.member->data->rank() != waiter.member()) continue;
     if (end.lane->finished() >= waiter.seq()) return true;
     // An absence ends when the call is made, which also shows without GPU marks.
-    return finding.kind() == pb::Finding::ABSENT && end.member->running() &&
+    // It stands if it has cost victims, unless they left too soon for it to be the clear cause.
+    const bool stands =
+        !finding.victims().empty() && Duration(finding.waited_ns()) >= patience.least();
+    return finding.kind() == pb::Finding::ABSENT && !stands &&
            EveryEnd(ends, &pb::Lane::made, waiter.seq());
   }
   return false;
 }
 
-bool WentAhead(const Job& job, const pb::Finding& finding) {
+bool WentAhead(const Job& job, const pb::Finding& finding, const Patience& patience) {
   const auto& waiters = finding.waiters();
   if (finding.kind() == pb::Finding::MISMATCH) {
     return EveryEnd(job.EndsOf(Channel::Of(finding.channel())), &pb::Lane::finished, finding.seq());
   }
   return !waiters.empty() && std::all_of(waiters.begin(), waiters.end(), [&](const auto& waiter) {
-    return Released(job, finding, waiter);
+    return Released(job, finding, waiter, patience);
   });
 }
 
 }  // namespace
 
-Outcome OutcomeOf(const Job& job, const pb::Finding& finding) {
-  if (WentAhead(job, finding)) return Outcome::kCompleted;
+Outcome OutcomeOf(const Job& job, const pb::Finding& finding, const Patience& patience) {
+  if (WentAhead(job, finding, patience)) return Outcome::kCompleted;
   return SurvivorsRebuilt(job, finding) ? Outcome::kRebuilt : Outcome::kOpen;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "diagnosis/patience.h"
 #include "model/job.h"
 
 namespace hangsight {
@@ -11,6 +12,6 @@ enum class Outcome {
   kRebuilt,    // The survivors gave the communicator up and made another.
 };
 
-Outcome OutcomeOf(const Job& job, const pb::Finding& finding);
+Outcome OutcomeOf(const Job& job, const pb::Finding& finding, const Patience& patience);
 
 }  // namespace hangsight

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "hangsight/clock.h"
@@ -11,6 +12,8 @@ struct Patience {
   explicit Patience(std::optional<Duration> warn_after = std::nullopt)
       : absent(warn_after.value_or(std::chrono::seconds(60))),
         other(warn_after.value_or(std::chrono::seconds(10))) {}
+
+  Duration least() const { return std::min(absent, other); }
 
   Duration absent;
   Duration other;

@@ -69,6 +69,16 @@ bool FinishesTogether(const Wait& wait) {
          member.pending_first() == member.pending_last();
 }
 
+// Whether NCCL's buffers could hold all that this end gives to a call, from which it takes nothing.
+bool FitsInBuffers(const End& end, const pb::Call& call) {
+  constexpr uint64_t kBufferBytes = 4 << 20;
+  const Signature signature = SignatureOf(call);
+  const bool root = end.member->data->rank() == signature.peer;
+  const bool spreads = signature.op == Op::kBroadcast || signature.op == Op::kScatter;
+  const bool gives = signature.op == Op::kSend || (HasRoot(signature.op) && root == spreads);
+  return gives && Bytes(signature) <= kBufferBytes && !IsInside(end, call);
+}
+
 }  // namespace
 
 Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& leaver) {
@@ -94,6 +104,10 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
     const bool unmarked =
         made &&
         (call == nullptr || (call->index() > member.data->marked() && !IsInside(leaver, *call)));
+    // It may have finished unseen just before it left, with its data still on the way.
+    if (call != nullptr && FitsInBuffers(leaver, *call)) {
+      return Failed(leaver.rank()) ? Need::kLikely : Need::kPossible;
+    }
     return blind || unmarked ? Need::kLikely : Need::kProven;
   }
   return !made || Failed(leaver.rank()) ? Need::kPossible : Need::kNone;

@@ -63,7 +63,15 @@ Stalls::Stalls(const Job& job) {
   for (const auto& [key, communicator] : job.communicators()) {
     // Nobody waits for a communicator of one.
     if (communicator.size < 2) continue;
-    for (const auto& [rank, member] : communicator.members) Collect(job, *member);
+    bool in_use = false;
+    for (const auto& [rank, member] : communicator.members) {
+      if (!member->replaced()) Collect(job, *member);
+      in_use |= member->running() && !Of(*member).empty();
+    }
+    // Once everyone has rebuilt, their old waits say nothing about what happens next.
+    for (const auto& [rank, member] : communicator.members) {
+      if (in_use && member->replaced()) Collect(job, *member);
+    }
   }
 }
 

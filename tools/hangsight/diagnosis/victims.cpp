@@ -10,8 +10,9 @@ using namespace std::chrono_literals;
 // Ranks that end in the same way within this time were struck together.
 constexpr Duration kTogether = 100ms;
 
-// A rank that aborts a collective after this long has run into a timeout of its own.
+// A rank that gives a call up after this long may have run into a timeout of its own.
 constexpr Duration kShortestTimeout = 1s;
+constexpr Duration kTimeoutSpread = 400ms;
 
 // Peers can react to a killed process before its own watcher has heard of it.
 Duration HeadStart(const Job& job, const RankView& rank) {
@@ -20,12 +21,13 @@ Duration HeadStart(const Job& job, const RankView& rank) {
              : Duration();
 }
 
+auto Manner(const RankView& rank) {
+  return std::tuple(rank.alive(), SignalOf(rank), rank.process->departure().exit_status());
+}
+
 bool LeftFirst(const Job& job, const MemberView& first, const MemberView& second) {
-  const auto manner = [](const RankView& rank) {
-    return std::tuple(rank.alive(), SignalOf(rank), rank.process->departure().exit_status());
-  };
   const Duration margin =
-      manner(*first.rank) == manner(*second.rank) ? kTogether + job.skew() : Duration();
+      Manner(*first.rank) == Manner(*second.rank) ? kTogether + job.skew() : Duration();
   return SinceLeft(first) + HeadStart(job, *first.rank) >
          SinceLeft(second) + HeadStart(job, *second.rank) + margin;
 }
@@ -44,16 +46,30 @@ bool LeftBecauseOf(const Job& job, const Wait& wait, const End& leaver) {
          wait.staleness() < SinceLeft(member);
 }
 
-bool GaveUpOn(const Wait& wait, const End& other, const Patience& patience) {
+bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& other,
+              const Patience& patience) {
   const MemberView& member = *wait.end.member;
+  const RankView& rank = wait.rank();
   if (other.lane->made() >= wait.place.second) return false;
   if (other.member->left() && SinceLeft(*other.member) >= SinceLeft(member)) return false;
-  const bool aborted =
-      member.state() == journal::State::kAborted || SignalOf(wait.rank()) == SIGABRT;
-  const Duration waited = wait.age() - SinceLeft(member);
-  // A receive is often posted long before it is needed, so its age shows no timeout.
-  return waited >= patience.absent ||
-         (aborted && waited >= kShortestTimeout && !wait.place.first.is_pair());
+  const Duration waited = Waited(wait);
+  if (waited >= patience.absent) return true;
+  if (waited < kShortestTimeout) return false;
+  // A receive is often posted long before it is needed, so only a watchdog's way of dying counts.
+  if (wait.place.first.is_pair()) return SignalOf(rank) == SIGABRT;
+  const bool by_choice = member.state() == journal::State::kAborted || SignalOf(rank) == SIGABRT ||
+                         (Failed(rank) && SignalOf(rank) == 0 && !WasTerminated(rank));
+  // A timeout strikes all who wait after the same time, and a crash only one.
+  const auto outlasted = [&](const Wait& fellow) {
+    return Waited(fellow) > waited + kTimeoutSpread;
+  };
+  return by_choice &&
+         (waited >= patience.other || std::none_of(fellows.begin(), fellows.end(), outlasted));
+}
+
+bool ReactedTo(const Job& job, const MemberView& member, const MemberView& failed) {
+  return member.state() >= journal::State::kDestroying && Failed(*failed.rank) &&
+         Manner(*member.rank) != Manner(*failed.rank) && LeftFirst(job, failed, member);
 }
 
 std::set<const RankView*> FindVictims(const Job& job, const Stalls& stalls,
@@ -64,7 +80,8 @@ std::set<const RankView*> FindVictims(const Job& job, const Stalls& stalls,
     for (const Wait& wait : waits) {
       if (wait.end.member->running()) continue;
       const auto is_cause = [&](const End& end) {
-        return LeftBecauseOf(job, wait, end) || GaveUpOn(wait, end, patience);
+        return LeftBecauseOf(job, wait, end) ||
+               GaveUpOn(wait, stalls.At(wait.place), end, patience);
       };
       if (stalls.explained(place) || std::any_of(ends.begin(), ends.end(), is_cause)) {
         victims.insert(&wait.rank());

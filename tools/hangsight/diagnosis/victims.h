@@ -12,7 +12,12 @@ namespace hangsight {
 bool LeftBecauseOf(const Job& job, const Wait& wait, const End& leaver);
 
 // For a wait whose member has stopped: whether it gave up on an end that had not come.
-bool GaveUpOn(const Wait& wait, const End& other, const Patience& patience);
+// `fellows` are all the waits in that operation.
+bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& other,
+              const Patience& patience);
+
+// Whether a member's teardown looks like its answer to another's failure.
+bool ReactedTo(const Job& job, const MemberView& member, const MemberView& failed);
 
 // Call this when only mismatches have explained stalls.
 std::set<const RankView*> FindVictims(const Job& job, const Stalls& stalls,

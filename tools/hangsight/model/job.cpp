@@ -30,7 +30,7 @@ pb::Standing StandingOf(const MemberView& member) {
     if (key.first == kCollectives) standing.set_collectives(lane->made());
     if (key.first == Op::kSend) standing.set_sends(standing.sends() + lane->made());
     if (key.first == Op::kRecv) standing.set_receives(standing.receives() + lane->made());
-    if (member.data->marked() > 0 && lane->made() > lane->finished()) {
+    if (member.running() && member.data->marked() > 0 && lane->made() > lane->finished()) {
       standing.set_unfinished(standing.unfinished() + lane->made() - lane->finished());
     }
   }
@@ -71,6 +71,13 @@ pb::Rank RankView::Describe() const {
   rank.set_node(node->id());
   if (!alive()) *rank.mutable_departure() = process->departure();
   return rank;
+}
+
+bool MemberView::replaced() const {
+  return state() >= State::kDestroyed &&
+         std::any_of(rank->members.begin(), rank->members.end(), [this](const MemberView* other) {
+           return other != this && other->data->ready_ns() > data->state_ns();
+         });
 }
 
 const pb::Call* End::Find(uint64_t seq) const {

@@ -46,6 +46,8 @@ struct MemberView {
   bool running() const { return rank->alive() && state() < journal::State::kDestroyed; }
   // Whether it will never make another call.
   bool left() const { return !rank->alive() || state() >= journal::State::kDestroying; }
+  // Whether its rank ended it and has made another communicator since.
+  bool replaced() const;
 };
 
 // One member's side of a channel.

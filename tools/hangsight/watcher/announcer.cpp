@@ -72,7 +72,9 @@ void Announcer::SaveNext() {
       saving_ = false;
       if (!unsaved_.empty()) return SaveNext();
       // A slow save can fail after its path has been printed.
-      if (unprinted_.empty() && !error.empty()) print_(0, "hangsight: " + NotSaved(origin_, error), "");
+      if (unprinted_.empty() && !error.empty()) {
+        console_.Print("hangsight: " + NotSaved(origin_, error));
+      }
       PrintAll(error);
     });
   }).detach();
@@ -82,7 +84,12 @@ void Announcer::PrintAll(const std::string& save_error) {
   impatience_ = nullptr;
   for (const auto& [id, report] : std::exchange(unprinted_, {})) {
     const std::string details = Details(origin_, report, save_error);
-    print_(id, NewsIn(report, details), Verdict(report, details));
+    ProcessSet processes;
+    for (const pb::Rank& rank : report.ranks()) {
+      if (rank.node() == origin_.node) processes.insert(rank.process());
+    }
+    console_.SetVerdict(id, Verdict(report, details));
+    console_.Print(NewsIn(report, details), std::move(processes));
   }
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <string>
 
 #include "model/report.pb.h"
 #include "net/loop.h"
+#include "watcher/console.h"
 
 namespace hangsight {
 
@@ -19,12 +19,8 @@ class Announcer {
     std::filesystem::path directory;
   };
 
-  // Gets the new text, which may be empty, and the text that would sum the job up if it ended now.
-  using Print =
-      std::function<void(uint64_t job, const std::string& news, const std::string& verdict)>;
-
-  Announcer(Loop& loop, Origin origin, Print print)
-      : loop_(loop), origin_(std::move(origin)), print_(std::move(print)) {}
+  Announcer(Loop& loop, Origin origin, Console& console)
+      : loop_(loop), origin_(std::move(origin)), console_(console) {}
 
   void OnReport(const pb::Report& report);
 
@@ -37,7 +33,7 @@ class Announcer {
 
   Loop& loop_;
   const Origin origin_;
-  const Print print_;
+  Console& console_;
   std::map<uint64_t, pb::Report> unsaved_;
   std::map<uint64_t, pb::Report> unprinted_;
   std::map<uint64_t, uint32_t> news_printed_;  // By finding.

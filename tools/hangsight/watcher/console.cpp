@@ -16,22 +16,23 @@ Console::Console(Loop& loop, LocalRanks& ranks, const std::string& supervisor) :
                                  .on_close = [this](std::error_code) { supervisor_ = nullptr; }});
 }
 
-void Console::Print(const std::string& text) {
-  if (!text.empty() && backlog_.size() < kMaxBacklog) backlog_.push_back(text);
+void Console::Print(const std::string& text, ProcessSet processes) {
+  if (!text.empty()) backlog_.emplace_back(text, std::move(processes));
   Flush();
+  if (backlog_.size() > kMaxBacklog) backlog_.pop_front();
 }
 
 void Console::Flush() {
-  for (; !backlog_.empty(); backlog_.pop_front()) {
-    if (supervisor_ == nullptr) {
-      if (!ranks_.Print(backlog_.front())) return;
-      continue;
-    }
-    if (!supervisor_open_) return;
-    pb::Message message;
-    message.mutable_notice()->set_text(backlog_.front());
-    supervisor_->Send(message.SerializeAsString());
-  }
+  backlog_.remove_if([this](const auto& entry) { return TryPrint(entry.first, entry.second); });
+}
+
+bool Console::TryPrint(const std::string& text, const ProcessSet& processes) {
+  if (supervisor_ == nullptr) return ranks_.Print(text, processes);
+  if (!supervisor_open_) return false;
+  pb::Message message;
+  message.mutable_notice()->set_text(text);
+  supervisor_->Send(message.SerializeAsString());
+  return true;
 }
 
 void Console::SetVerdict(uint64_t job, const std::string& text) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <memory>
 #include <string>
 
@@ -15,7 +15,8 @@ class Console {
  public:
   Console(Loop& loop, LocalRanks& ranks, const std::string& supervisor);
 
-  void Print(const std::string& text);
+  // Several jobs can share a watcher, so text about one names its processes.
+  void Print(const std::string& text, ProcessSet processes = {});
   void SetVerdict(uint64_t job, const std::string& text);
 
   // Tries again with what nobody could print.
@@ -24,10 +25,12 @@ class Console {
   bool busy() const { return supervisor_ != nullptr && !supervisor_->flushed(); }
 
  private:
+  bool TryPrint(const std::string& text, const ProcessSet& processes);
+
   LocalRanks& ranks_;
   std::unique_ptr<Link> supervisor_;
   bool supervisor_open_ = false;
-  std::deque<std::string> backlog_;
+  std::list<std::pair<std::string, ProcessSet>> backlog_;
 };
 
 }  // namespace hangsight

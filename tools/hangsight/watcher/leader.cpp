@@ -1,9 +1,8 @@
 #include "watcher/leader.h"
 
-#include <spdlog/fmt/fmt.h>
+#include <utility>
 
 #include "diagnosis/coverage.h"
-#include "report/words.h"
 
 namespace hangsight {
 namespace {
@@ -30,20 +29,10 @@ void AddFocus(pb::Pull& pull, const pb::Finding& finding) {
   if (!finding.at_or_before()) focus.set_first(finding.seq());
 }
 
-std::string CoverageText(const Coverage& coverage) {
-  return fmt::format("hangsight: watching {} of {} on {}{}\n", coverage.watched,
-                     Counted(coverage.size, "rank"), Counted(coverage.nodes, "node"),
-                     coverage.partial() ? ". The others lack the preload, or their nodes cannot "
-                                          "be reached (see HANGSIGHT_ADDR and HANGSIGHT_PORTS)."
-                                        : "");
-}
-
 }  // namespace
 
-Leader::Leader(const Settings& settings, Namer namer, Send send)
-    : tell_full_coverage_(settings.log_level == LogLevel::kInfo),
-      send_(std::move(send)),
-      tracker_(Patience(settings.warn_after), std::move(namer)) {}
+Leader::Leader(Patience patience, Namer namer, Send send)
+    : send_(std::move(send)), tracker_(patience, std::move(namer)) {}
 
 void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (message.has_attach()) followers_[link] = {};
@@ -169,22 +158,20 @@ void Leader::Answer(LinkId link, const pb::Query& query) {
 void Leader::TellCoverage(const Job& job) {
   const auto coverage = CoverageOf(job);
   if (!coverage) return;
-  const bool partial = coverage->partial();
-  bool told = false;
-  bool warned = false;
-  for (const RankView& rank : job.ranks()) {
-    const auto earlier = told_partial_.find(rank.process->id());
-    told |= earlier != told_partial_.end();
-    warned |= earlier != told_partial_.end() && earlier->second;
-  }
-  // A warning is taken back when the missing ranks turn up.
-  const bool news = told ? warned && !partial : coverage->recent && (partial || tell_full_coverage_);
-  if (!news) return;
-  for (const RankView& rank : job.ranks()) told_partial_[rank.process->id()] = partial;
-  pb::Message message;
-  message.mutable_notice()->set_text(CoverageText(*coverage));
+  std::map<uint64_t, std::vector<uint64_t>> processes_on;
+  for (const RankView& rank : job.ranks())
+    processes_on[rank.node->id()].push_back(rank.process->id());
   for (const auto& [link, follower] : followers_) {
-    if (follower.node == coverage->speaker) send_(link, message);
+    const auto processes = processes_on.find(follower.node);
+    if (processes == processes_on.end()) continue;
+    pb::Message message;
+    pb::Coverage& told = *message.mutable_coverage();
+    told.set_watched(coverage->watched);
+    told.set_size(coverage->size);
+    told.set_nodes(coverage->nodes);
+    told.set_speak(coverage->recent && follower.node == coverage->speaker);
+    told.mutable_processes()->Assign(processes->second.begin(), processes->second.end());
+    send_(link, message);
   }
 }
 

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "diagnosis/tracker.h"
-#include "hangsight/settings.h"
 #include "watcher/link_id.h"
 #include "watcher/suspicion.h"
 #include "watcher/wills.h"
@@ -19,7 +18,7 @@ class Leader {
  public:
   using Send = std::function<void(LinkId, const pb::Message&)>;
 
-  Leader(const Settings& settings, Namer namer, Send send);
+  Leader(Patience patience, Namer namer, Send send);
 
   void OnMessage(LinkId link, const pb::Message& message, Instant now);
   void OnFollowerLost(LinkId link, Instant now);
@@ -52,7 +51,6 @@ class Leader {
   void Answer(LinkId link, const pb::Query& query);
   void TellCoverage(const Job& job);
 
-  const bool tell_full_coverage_;
   const Send send_;
   Tracker tracker_;
   Suspicion suspicion_;
@@ -61,7 +59,6 @@ class Leader {
   std::vector<std::pair<LinkId, pb::Query>> queries_;
   std::optional<Round> round_;
   uint64_t rounds_ = 0;
-  std::map<uint64_t, bool> told_partial_;  // By process, once its job's coverage has been told.
 };
 
 }  // namespace hangsight

@@ -89,11 +89,14 @@ void LocalRanks::Read(Instant now) {
   for (ProcessLog& log : logs_) log.Read(now);
 }
 
-bool LocalRanks::Print(std::string_view text) {
+bool LocalRanks::Print(std::string_view text, const ProcessSet& processes) {
   // Launchers that filter output show the first rank's. An unknown rank (-1) sorts last.
   std::multimap<unsigned, const Shim*> by_rank;
   for (const Shim& shim : shims_) {
-    if (shim.log != nullptr && !shim.closed_at) by_rank.emplace(shim.log->launcher_rank(), &shim);
+    if (shim.log == nullptr || shim.closed_at) continue;
+    if (processes.empty() || processes.contains(shim.log->id())) {
+      by_rank.emplace(shim.log->launcher_rank(), &shim);
+    }
   }
   return std::any_of(by_rank.begin(), by_rank.end(), [&](const auto& entry) {
     return !IsStopped(entry.second->pid) && entry.second->link->Print(text);

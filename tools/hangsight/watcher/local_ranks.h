@@ -3,6 +3,7 @@
 #include <functional>
 #include <list>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "net/acceptor.h"
@@ -10,6 +11,8 @@
 #include "watcher/shim_link.h"
 
 namespace hangsight {
+
+using ProcessSet = std::set<uint64_t>;
 
 // The processes that share this watcher: their comings and goings, and their logs.
 class LocalRanks {
@@ -26,8 +29,8 @@ class LocalRanks {
   // Accepts new shims and catches up with every journal.
   void Read(Instant now);
 
-  // Through a shim that is able to. Returns false if there is none.
-  bool Print(std::string_view text);
+  // Through one of those processes, or any if none is named. Returns false if none is able to.
+  bool Print(std::string_view text, const ProcessSet& processes);
 
   // Shims stamp ids with `own`, and keep the rest for the next watcher if this one dies.
   void Share(const control::Contacts& contacts);

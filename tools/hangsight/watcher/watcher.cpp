@@ -54,11 +54,8 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
                     ScheduleTick(0ms);
                   }}),
       console_(loop, ranks_, settings_.supervisor),
-      announcer_(loop, {identity_.id(), identity_.host(), options_.directory},
-                 [this](uint64_t job, const std::string& news, const std::string& verdict) {
-                   console_.SetVerdict(job, verdict);
-                   console_.Print(news);
-                 }),
+      announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_),
+      coverage_notice_(settings_.log_level == LogLevel::kInfo),
       follower_(identity_, Patience(settings_.warn_after), ranks_.logs(),
                 std::bind_front(&Watcher::SendToLeader, this)),
       needed_at_(Now()) {
@@ -122,7 +119,7 @@ void Watcher::FollowLeader(Instant now) {
   attached_to_ = link;
   leader_.reset();
   if (link == kSelf) {
-    leader_.emplace(settings_, std::bind_front(&Watcher::Name, this),
+    leader_.emplace(Patience(settings_.warn_after), std::bind_front(&Watcher::Name, this),
                     [this](LinkId follower, const pb::Message& message) {
                       if (follower != kSelf) return mesh_.Send(follower, message);
                       loop_.Post([this, message] {
@@ -176,8 +173,10 @@ void Watcher::OnLeaderMessage(const pb::Message& message, Instant now) {
   } else if (message.has_report()) {
     follower_.Keep(message.report());
     announcer_.OnReport(message.report());
-  } else if (message.has_notice()) {
-    console_.Print(message.notice().text());
+  } else if (message.has_coverage()) {
+    const auto& processes = message.coverage().processes();
+    console_.Print(coverage_notice_.NewsIn(message.coverage()),
+                   {processes.begin(), processes.end()});
   } else if (message.has_answer() && queries_.erase(message.answer().id()) > 0) {
     mesh_.Send(message.answer().id(), message);
   }
@@ -209,8 +208,7 @@ void Watcher::Name(pb::Report& report) const {
 bool Watcher::Finished(Instant now) {
   if (ranks_.anyone_alive()) needed_at_ = now;
   if (announcer_.busy()) return now - needed_at_ > kLongestSave;
-  const bool busy =
-      (leader_ && leader_->busy(now)) || console_.busy() || !mesh_.flushed();
+  const bool busy = (leader_ && leader_->busy(now)) || console_.busy() || !mesh_.flushed();
   return now - needed_at_ > (busy ? kLongestLinger : kLinger);
 }
 

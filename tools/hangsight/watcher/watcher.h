@@ -5,6 +5,7 @@
 
 #include "watcher/announcer.h"
 #include "watcher/console.h"
+#include "watcher/coverage_notice.h"
 #include "watcher/follower.h"
 #include "watcher/leader.h"
 #include "watcher/local_ranks.h"
@@ -43,6 +44,7 @@ class Watcher {
   LocalRanks ranks_;
   Console console_;
   Announcer announcer_;
+  CoverageNotice coverage_notice_;
   Follower follower_;
   std::optional<Leader> leader_;
   std::optional<MeetingPoint> meeting_point_;
