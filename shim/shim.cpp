@@ -75,6 +75,12 @@ void Shim::Create() {
   for (const std::string& problem : problems) Warn(problem);
   if (!settings.supervisor.empty()) Knock(settings.supervisor);
 
+  // Found out before the ranks meet in init, so that one of them can say it for all.
+  if (const std::string watcher = WatcherExecutable(); access(watcher.c_str(), X_OK) != 0) {
+    const int error = errno;
+    throw std::system_error(error, std::generic_category(), "cannot start the watcher " + watcher);
+  }
+
   if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
   WatcherCommand command{{"--socket", WatcherSocketName(), "--directory",
                           AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from harness.mailbox import Mailbox, wait_until
 
@@ -116,6 +117,14 @@ class Job:
             return report if report and len(report["ranks"]) == count else None
 
         return self.wait_until(covered, f"a live report of {count} ranks")
+
+    def thread_names(self):
+        names = set()
+        for process in self.processes:
+            for thread in os.listdir(f"/proc/{process.pid}/task"):
+                with contextlib.suppress(OSError):
+                    names.add(Path(f"/proc/{process.pid}/task/{thread}/comm").read_text().strip())
+        return names
 
     def watchers(self):
         return [pid for host in self.hosts for pid in host.watchers()]

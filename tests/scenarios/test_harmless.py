@@ -176,7 +176,10 @@ def test_missing_watcher_gives_one_line(launch, product, tmp_path):
 def test_watcher_that_cannot_start_gives_one_line(launch, product, tmp_path):
     library = shutil.copy(product.library, tmp_path)
     (tmp_path / "hangsight").symlink_to(shutil.which("false"))
-    line = only_line(launch(LD_PRELOAD=library)(healthy))
+    job = launch(LD_PRELOAD=library)(healthy)
+    job.await_holding()
+    job.wait_until(lambda: "hangsight-link" not in job.thread_names(), "every rank to give up")
+    line = only_line(job)
     assert f"the watcher {tmp_path}/hangsight starts but does not answer" in line
 
 

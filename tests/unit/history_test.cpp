@@ -116,6 +116,19 @@ TEST(History, FindingOutlastsTheRanksThatWaited) {
   EXPECT_FALSE(report.findings(0).resolved());
 }
 
+TEST(History, WaitingRankThatLeavesJustAsTheCulpritDidIsAVictim) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  scene[2].Exited(1);
+  Watch watch;
+  watch.See(scene);
+  scene[0].Exited(1, 1950ms);
+  const Finding finding = watch.See(scene).findings(0);
+  EXPECT_EQ(CulpritsOf(finding), RankSet{2});
+  EXPECT_EQ(SetOf(finding.victims()), RankSet{0});
+}
+
 TEST(History, CulpritThatDropsOutOfSightIsNotCleared) {
   Watch watch;
   Scene scene = Absence(0, 61s);

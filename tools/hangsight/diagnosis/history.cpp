@@ -113,8 +113,12 @@ void Refresh(Finding& known, Finding fresh) {
   // Ranks take their evidence with them as they give up.
   const bool dissolving = !known.victims().empty() || !fresh.victims().empty();
   if (dissolving && !known.resolved() && !fresh.completed()) {
-    if (!HasLiveWaiter(fresh) && !known.culprits().empty() &&
-        CulpritsOf(fresh) != CulpritsOf(known)) {
+    // Whoever was waiting is a victim, whatever its leaving looks like afterwards.
+    RankSet added = CulpritsOf(fresh);
+    for (const int culprit : CulpritsOf(known)) added.erase(culprit);
+    const bool blames_waiter = !IsMismatch(fresh) && Overlap(added, SetOf(known.waiting()));
+    const bool shifts = !HasLiveWaiter(fresh) && CulpritsOf(fresh) != CulpritsOf(known);
+    if (!known.culprits().empty() && (blames_waiter || shifts)) {
       AddVictims(known, SetOf(fresh.victims()));
       return;
     }
@@ -183,7 +187,10 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   Describe(job);
 
   // First, so that a wait that has just ended does not pass for the cause of a new one.
-  for (Finding& known : *report_.mutable_findings()) Settle(known, job, patience);
+  for (Finding& known : *report_.mutable_findings()) {
+    Settle(known, job, patience);
+    NoteWaitersThatLeft(known, job);
+  }
   std::vector<Finding> unknown;
   for (Finding& fresh : Diagnose(job, patience)) {
     if (Finding* known = Known(fresh)) {
