@@ -78,7 +78,7 @@ class Node(Host):
         self.name, self.address, self.port = f"node{index}", f"10.77.0.{index + 1}", f"port{index}"
         self.switch = switch
         self.namespaces = Namespaces([*switch.enter("-n"), "unshare", "-n", "-m", "-u"])
-        self.inside = self.namespaces.enter("-n", "-m", "-u")
+        self.inside = self.namespaces.enter("-n", "-m", "-u", "--root", "--wd")
         self.mounts = [(path, private_tmp / path.relative_to("/tmp")) for path in shared]
         self.mounts.append((private_tmp, Path("/tmp")))
 
@@ -112,6 +112,7 @@ def cluster(count, directory, shared):
             switch = Namespaces(["unshare", *(["-Ur"] if os.geteuid() != 0 else []), "-n"])
             stack.callback(switch.close)
             run(*switch.enter("-n"), "ip", "link", "add", "switch", "up", "type", "bridge")
+            run(*switch.enter("-n"), "ip", "link", "add", "probe", "type", "veth")
             run(*switch.enter("-n"), "unshare", "-m", "mount", "-t", "tmpfs", "none", "/dev/shm")
         except OSError as error:
             pytest.skip(f"cannot make network namespaces: {error}")
