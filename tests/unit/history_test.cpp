@@ -32,6 +32,14 @@ Scene Absence(int finished, Duration waited) {
   return scene;
 }
 
+Scene Crash() {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  scene[2].Exited(1);
+  return scene;
+}
+
 Scene UnprovenMismatch() {
   Scene scene(3);
   for (const int rank : {0, 1, 2}) scene[rank].Queued(AllReduce(rank == 2 ? 9 : 8));
@@ -101,10 +109,7 @@ TEST(History, PresumedTimeoutIsRevisedWhenTheSlowRankArrives) {
 }
 
 TEST(History, FindingOutlastsTheRanksThatWaited) {
-  Scene scene(3);
-  scene[0].Waits(AllReduce());
-  scene[1].Waits(AllReduce());
-  scene[2].Exited(1);
+  Scene scene = Crash();
   Watch watch;
   watch.See(scene);
   scene[0].Killed(SIGTERM, 1s);
@@ -117,10 +122,7 @@ TEST(History, FindingOutlastsTheRanksThatWaited) {
 }
 
 TEST(History, WaitingRankThatLeavesJustAsTheCulpritDidIsAVictim) {
-  Scene scene(3);
-  scene[0].Waits(AllReduce());
-  scene[1].Waits(AllReduce());
-  scene[2].Exited(1);
+  Scene scene = Crash();
   Watch watch;
   watch.See(scene);
   scene[0].Exited(1, 1950ms);
