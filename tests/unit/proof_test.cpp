@@ -137,6 +137,21 @@ TEST(Victims, RankThatCrashesAloneInAShortWaitIsTheCulprit) {
   EXPECT_EQ(CulpritsOf(finding), RankSet{0});
 }
 
+TEST(Victims, RankThatRaisesStaysTheCulpritWhenTheLauncherEndsTheRest) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce()).Became(State::kAborted, 2300ms).Exited(1, 2100ms);
+  scene[1].Waits(AllReduce()).Killed(SIGTERM);
+  scene[2].Killed(SIGTERM);
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{0});
+}
+
+TEST(Victims, WatchdogsFirstVictimIsEnough) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce()).Became(State::kAborted).Killed(SIGABRT);
+  scene[1].Waits(AllReduce());
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{2});
+}
+
 TEST(Victims, ReceiveIsGivenUpOnlyByAWatchdog) {
   Scene watchdog(2);
   watchdog[1].Waits(With(Op::kRecv, 0)).Became(State::kAborted).Killed(SIGABRT);

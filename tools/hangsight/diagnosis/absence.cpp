@@ -27,8 +27,9 @@ std::vector<End> Missing(const Job& job, const Place& place, const std::vector<W
     const auto misses = [&](const Wait& wait) {
       if (!wait.end.member->running()) {
         // After a short wait, only the others' leaving too shows that it was no crash.
-        return (all_stopped || Waited(wait) >= patience.least()) &&
-               GaveUpOn(wait, waits, end, patience);
+        const bool clear =
+            all_stopped || Waited(wait) >= patience.least() || EndedByWatchdog(*wait.end.member);
+        return clear && GaveUpOn(wait, waits, end, patience);
       }
       return Overdue(wait, patience) && !end.member->left() && Still(end, patience.absent);
     };

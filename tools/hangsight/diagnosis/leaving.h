@@ -32,6 +32,11 @@ inline bool WasTerminated(const RankView& rank) {
   return signal == SIGINT || signal == SIGTERM;
 }
 
+// PyTorch's watchdog aborts the communicator and then the process. A crash does only one of these.
+inline bool EndedByWatchdog(const MemberView& member) {
+  return member.state() == journal::State::kAborted && SignalOf(*member.rank) == SIGABRT;
+}
+
 inline bool Failed(const RankView& rank) {
   const pb::Departure& departure = rank.process->departure();
   return !rank.alive() && !(departure.has_exit_status() && departure.exit_status() == 0);

@@ -55,13 +55,17 @@ bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& oth
   const Duration waited = Waited(wait);
   if (waited >= patience.absent) return true;
   if (waited < kShortestTimeout) return false;
-  // A receive is often posted long before it is needed, so only a watchdog's way of dying counts.
-  if (wait.place.first.is_pair()) return SignalOf(rank) == SIGABRT;
+  if (EndedByWatchdog(member)) return true;
+  // A receive is often posted long before it is needed, so its age shows no timeout.
+  if (wait.place.first.is_pair()) return false;
   const bool by_choice = member.state() == journal::State::kAborted || SignalOf(rank) == SIGABRT ||
                          (Failed(rank) && SignalOf(rank) == 0 && !WasTerminated(rank));
   // A timeout strikes all who wait after the same time, and a crash only one.
   const auto outlasted = [&](const Wait& fellow) {
-    return Waited(fellow) > waited + kTimeoutSpread;
+    const MemberView& peer = *fellow.end.member;
+    const bool never_gave_up =
+        WasTerminated(*peer.rank) && peer.state() != journal::State::kAborted;
+    return Waited(fellow) > waited + (never_gave_up ? 0ms : kTimeoutSpread);
   };
   return by_choice &&
          (waited >= patience.other || std::none_of(fellows.begin(), fellows.end(), outlasted));
