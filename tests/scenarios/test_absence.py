@@ -93,6 +93,20 @@ def test_ranks_that_time_out_are_victims(launch):
     job.await_finding(kind="absent", culprits=[1], victims=[0, 2, 3], resolved=False)
 
 
+def test_verdict_is_not_left_to_a_rank_that_is_giving_up(launch):
+    @launch(size=2)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 0:
+            r.world.abort()
+        else:
+            r.world.all_reduce()
+        r.hold()
+
+    job.await_text("hangsight: rank 0")
+    assert (job.directory / "output-0").read_text() == ""
+
+
 def test_absent_rank_that_then_dies_is_gone(launch):
     @launch(**SOON)
     def job(r):

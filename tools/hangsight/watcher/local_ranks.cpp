@@ -10,6 +10,12 @@ constexpr int kDepartedKept = 256;
 // A process that outlives its socket by this long has switched us off, or replaced its program.
 constexpr Duration kTimeToDie = std::chrono::seconds(1);
 
+bool HasAborted(ProcessLog& log) {
+  return std::any_of(log.members().begin(), log.members().end(), [](const auto& entry) {
+    return entry.second.info.state == journal::State::kAborted;
+  });
+}
+
 }  // namespace
 
 LocalRanks::LocalRanks(Loop& loop, int listener, Handlers handlers)
@@ -90,16 +96,18 @@ void LocalRanks::Read(Instant now) {
 }
 
 bool LocalRanks::Print(std::string_view text, const ProcessSet& processes) {
-  // Launchers that filter output show the first rank's. An unknown rank (-1) sorts last.
-  std::multimap<unsigned, const Shim*> by_rank;
+  // A rank that has aborted may die before it prints. Among the rest, launchers that filter output
+  // show the first rank's; an unknown rank (-1) sorts last.
+  std::multimap<std::pair<bool, unsigned>, const Shim*> by_fitness;
   for (const Shim& shim : shims_) {
     if (shim.log == nullptr || shim.closed_at) continue;
     if (processes.empty() || processes.contains(shim.log->id())) {
-      by_rank.emplace(shim.log->launcher_rank(), &shim);
+      by_fitness.emplace(std::pair(HasAborted(*shim.log), shim.log->launcher_rank()), &shim);
     }
   }
-  return std::any_of(by_rank.begin(), by_rank.end(), [&](const auto& entry) {
-    return !IsStopped(entry.second->pid) && entry.second->link->Print(text);
+  return std::any_of(by_fitness.begin(), by_fitness.end(), [&](const auto& entry) {
+    const Shim& shim = *entry.second;
+    return !IsStopped(shim.pid) && !DepartureOf(shim.pid, shim.pidfd) && shim.link->Print(text);
   });
 }
 
