@@ -60,10 +60,11 @@ void Knock(const std::string& supervisor) {
 
 }  // namespace
 
-Shim::Shim(Settings parsed, journal::Journal& memory, WatcherCommand command, Descriptor file)
+Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_name,
+           WatcherCommand command, Descriptor file)
     : settings(std::move(parsed)),
       journal(memory),
-      watcher(WatcherSocketName(), std::move(command), std::move(file)),
+      watcher(socket_name, std::move(command), std::move(file)),
       registry(memory),
       creations(*this),
       poller_(registry) {}
@@ -82,13 +83,15 @@ void Shim::Create() {
   }
 
   if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
-  WatcherCommand command{{"--socket", WatcherSocketName(), "--directory",
+  const std::string socket_name = WatcherSocketName();
+  WatcherCommand command{{"--socket", socket_name, "--directory",
                           AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},
                          std::move(environment)};
   if (const char* path = std::getenv("LD_LIBRARY_PATH")) command.library_path = path;
   Descriptor file = CreateJournalFile();
   journal::Journal& journal = MapJournal(file);
-  auto* shim = new Shim(std::move(settings), journal, std::move(command), std::move(file));
+  auto* shim =
+      new Shim(std::move(settings), journal, socket_name, std::move(command), std::move(file));
   owner = getpid();
   created = shim;
   current_ = shim;

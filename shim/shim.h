@@ -34,7 +34,8 @@ class Shim {
   Creations creations;
 
  private:
-  Shim(Settings parsed, journal::Journal& memory, WatcherCommand command, Descriptor file);
+  Shim(Settings parsed, journal::Journal& memory, const std::string& socket_name,
+       WatcherCommand command, Descriptor file);
 
   static void Create();
   static void ForgetInChild();

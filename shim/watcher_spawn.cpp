@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include "hangsight/control.h"
+#include "hangsight/text.h"
 
 namespace hangsight::shim {
 namespace {
@@ -32,14 +33,6 @@ std::string LibraryDirectory() {
   std::string file = std::string(path.data()) + "/" + name.substr(name.rfind('/') + 1);
   if (realpath(file.c_str(), path.data()) != nullptr) file = path.data();
   return file.substr(0, file.rfind('/'));
-}
-
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 // Both children run in our memory, which spares copying a huge address space and runs none of the

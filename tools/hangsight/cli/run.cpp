@@ -47,10 +47,7 @@ void Export(const std::map<std::string, std::string>& settings) {
 
 // Returns an errno.
 int Spawn(std::vector<std::string> command, const sigset_t& mask, pid_t& child) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = Pointers(command);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &mask);

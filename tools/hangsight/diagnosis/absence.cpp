@@ -26,7 +26,7 @@ std::vector<End> Missing(const Job& job, const Place& place, const std::vector<W
     if (end.lane->made() >= place.second) continue;
     const auto misses = [&](const Wait& wait) {
       if (!wait.end.member->running()) {
-        // After a short wait, only the others' leaving too shows that it was no crash.
+        // After a short wait, only a watchdog or the others' leaving too shows it was no crash.
         const bool clear =
             all_stopped || Waited(wait) >= patience.least() || EndedByWatchdog(*wait.end.member);
         return clear && GaveUpOn(wait, waits, end, patience);

@@ -142,7 +142,7 @@ void Refresh(Finding& known, Finding fresh) {
 }
 
 void Settle(Finding& finding, const Job& job, const Patience& patience) {
-  if (finding.resolved() || finding.completed() || finding.at_or_before()) return;
+  if (!MayChange(finding)) return;
   const Outcome outcome = OutcomeOf(job, finding, patience);
   if (outcome == Outcome::kOpen) return;
   finding.set_proven(false);

@@ -42,6 +42,11 @@ inline bool HasLiveWaiter(const pb::Finding& finding) {
   return !Includes(SetOf(finding.victims()), SetOf(finding.waiting()));
 }
 
+// Whether the wait that it describes could still end.
+inline bool MayChange(const pb::Finding& finding) {
+  return !finding.resolved() && !finding.completed() && !finding.at_or_before();
+}
+
 inline bool HasUnresolved(const pb::Report& report) {
   return std::any_of(report.findings().begin(), report.findings().end(),
                      [](const pb::Finding& finding) { return !finding.resolved(); });

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "diagnosis/coverage.h"
+#include "model/findings.h"
 
 namespace hangsight {
 namespace {
@@ -18,10 +19,6 @@ bool HasRankOn(const pb::Report& report, uint64_t node) {
 bool AnyoneAlive(const pb::Report& report) {
   return std::any_of(report.ranks().begin(), report.ranks().end(),
                      [](const pb::Rank& rank) { return !rank.has_departure(); });
-}
-
-bool MayChange(const pb::Finding& finding) {
-  return !finding.resolved() && !finding.completed() && !finding.at_or_before();
 }
 
 void AddFocus(pb::Pull& pull, const pb::Finding& finding) {
