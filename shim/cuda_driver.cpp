@@ -22,7 +22,6 @@ std::optional<CudaDriver> Load() {
   find(driver.primary_state, "cuDevicePrimaryCtxGetState");
   find(driver.primary_retain, "cuDevicePrimaryCtxRetain");
   find(driver.primary_release, "cuDevicePrimaryCtxRelease_v2");
-  find(driver.context_device, "cuCtxGetDevice");
   find(driver.context_push, "cuCtxPushCurrent_v2");
   find(driver.context_pop, "cuCtxPopCurrent_v2");
   find(driver.stream_is_capturing, "cuStreamIsCapturing");
@@ -42,12 +41,6 @@ std::optional<CudaDriver> Load() {
 const CudaDriver* CudaDriver::Get() {
   static const std::optional<CudaDriver> driver = Load();
   return driver ? &*driver : nullptr;
-}
-
-int CurrentDevice() {
-  const CudaDriver* driver = CudaDriver::Get();
-  CUdevice device = -1;
-  return driver != nullptr && driver->context_device(&device) == CUDA_SUCCESS ? device : -1;
 }
 
 bool CudaDriver::PrimaryContextActive(int device) const {

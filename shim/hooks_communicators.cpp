@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/real_nccl.h"
 #include "shim/stamp.h"
@@ -84,7 +83,7 @@ ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After aft
   Communicator* communicator = nullptr;
   WithShim([&](Shim& shim) {
     communicator = shim.creations.Find(handle);
-    if (communicator != nullptr) before(shim, *communicator);
+    if (communicator != nullptr) before(*communicator);
   });
   const ncclResult_t result = forward();
   if (communicator != nullptr) {
@@ -96,27 +95,17 @@ ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After aft
 template <typename Forward>
 ncclResult_t Barrier(Op op, ncclComm_t handle, Forward forward) {
   return Around(
-      handle,
-      [op](Shim& shim, Communicator& communicator) {
-        communicator.EnterBarrier(op, CurrentOrigin(shim));
-      },
-      forward,
+      handle, [op](Communicator& communicator) { communicator.EnterBarrier(op); }, forward,
       [op](Shim&, Communicator& communicator, ncclResult_t result) {
         communicator.LeaveBarrier(op, result);
       });
 }
 
-template <typename Forward, typename After>
-ncclResult_t Drain(ncclComm_t handle, Forward forward, After after) {
-  HostWaitScope wait;
-  const auto before = [&](Shim&, Communicator& communicator) {
-    communicator.BeginDestroy();
-    wait.Begin(journal::HostWait::kDestroy, {communicator.AllLaunches()});
-  };
-  return Around(handle, before, forward, after);
+void BeginDestroy(Communicator& communicator) {
+  communicator.BeginDestroy();
 }
 
-void BeginAbort(Shim&, Communicator& communicator) {
+void BeginAbort(Communicator& communicator) {
   communicator.BeginAbort();
 }
 
@@ -233,23 +222,20 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
       communicator.OnSettled();
     } else if (communicator.initialising.exchange(false)) {
       communicator.FailInit(*status, RealLastError());
-    } else {
-      communicator.NoteAsyncError(*status, RealLastError());
     }
   };
   return Around(
-      comm, [](Shim&, Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); },
-      after);
+      comm, [](Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); }, after);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  return Drain(
-      comm, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
+  return Around(
+      comm, BeginDestroy, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  return Drain(
-      comm, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
+  return Around(
+      comm, BeginDestroy, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

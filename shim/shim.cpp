@@ -7,7 +7,6 @@
 #include <system_error>
 #include <tuple>
 
-#include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/launcher.h"
 #include "shim/log.h"
@@ -66,7 +65,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
     : settings(std::move(parsed)),
       journal(memory),
       watcher(socket_name, std::move(command), std::move(file)),
-      registry(memory, stream_order),
+      registry(memory),
       creations(*this),
       poller_(registry) {}
 
@@ -147,7 +146,6 @@ void Shim::ForgetInChild() {
   current_ = nullptr;
   if (Shim* shim = created.exchange(nullptr)) shim->watcher.CloseInChild();
   ForgetOpenGroup();
-  ForgetThread();
   phase = Phase::kDormant;
 }
 

@@ -8,11 +8,10 @@ constexpr size_t kReportsKept = 16;
 }  // namespace
 
 Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs,
-                   Send to_leader, Annotate annotate)
+                   Send to_leader)
     : identity_(std::move(identity)),
       logs_(logs),
       send_(std::move(to_leader)),
-      annotate_(std::move(annotate)),
       digester_(patience) {}
 
 void Follower::Attach(Instant now) {
@@ -42,10 +41,7 @@ void Follower::Tick(Instant now) {
     if (departed_.contains(log.id())) continue;
     pb::Node will = identity_;
     will.set_now_ns(now.count());
-    pb::Pull everything;
-    everything.set_details(true);
-    log.Describe({}, everything.details(), *will.add_processes());
-    annotate_(everything, will);
+    log.Describe({}, *will.add_processes());
     wills_.Add(will, now);
     SendWill(std::move(will));
   }
@@ -67,8 +63,7 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   message.mutable_pull_reply()->set_round(pull.round());
   pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
   node.set_now_ns(now.count());
-  for (const ProcessLog& log : logs_) log.Describe(focus, pull.details(), *node.add_processes());
-  annotate_(pull, node);
+  for (const ProcessLog& log : logs_) log.Describe(focus, *node.add_processes());
   send_(message);
 }
 
