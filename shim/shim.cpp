@@ -77,14 +77,16 @@ void Shim::Create() {
   if (!settings.supervisor.empty()) Knock(settings.supervisor);
 
   // Found out before the ranks meet in init, so that one of them can say it for all.
-  if (const std::string watcher = WatcherExecutable(); access(watcher.c_str(), X_OK) != 0) {
+  const std::string watcher = WatcherExecutable();
+  if (access(watcher.c_str(), X_OK) != 0) {
     const int error = errno;
     throw std::system_error(error, std::generic_category(), "cannot start the watcher " + watcher);
   }
 
   if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
   const std::string socket_name = WatcherSocketName();
-  WatcherCommand command{{"--socket", socket_name, "--directory",
+  WatcherCommand command{watcher,
+                         {"--socket", socket_name, "--directory",
                           AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},
                          std::move(environment)};
   if (const char* path = std::getenv("LD_LIBRARY_PATH")) command.library_path = path;

@@ -112,7 +112,7 @@ void WatcherLink::StartWatcherIfElected(bool with_library_path) {
 void WatcherLink::Serve() {
   for (int failures = 0; !detached_; ++failures) {
     if (failures == kMaxFailures) {
-      throw std::runtime_error("the watcher " + WatcherExecutable() +
+      throw std::runtime_error("the watcher " + command_.executable +
                                " starts but does not answer");
     }
     TryAttach();

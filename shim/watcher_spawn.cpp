@@ -83,7 +83,7 @@ std::string WatcherExecutable() {
 }
 
 void SpawnWatcher(const WatcherCommand& command, int listener, bool with_library_path) {
-  std::vector<std::string> arguments = {WatcherExecutable(), "watch"};
+  std::vector<std::string> arguments = {command.executable, "watch"};
   arguments.insert(arguments.end(), command.arguments.begin(), command.arguments.end());
   std::vector<std::string> environment = command.environment;
   if (with_library_path) environment.push_back("LD_LIBRARY_PATH=" + command.library_path);

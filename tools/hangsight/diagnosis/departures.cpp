@@ -58,10 +58,9 @@ class Departures {
       if (first != nullptr && SinceLeft(*end.member) <= SinceLeft(*first->member)) continue;
       if (GreatestNeed(waits, end) != Need::kNone) first = &end;
     }
+    if (first == nullptr) return;
     for (const End& end : ends) {
-      if (first != nullptr && ReactedTo(job_, *end.member, *first->member)) {
-        victims_.insert(&end.rank());
-      }
+      if (ReactedTo(job_, *end.member, *first->member)) victims_.insert(&end.rank());
     }
   }
 
