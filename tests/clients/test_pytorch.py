@@ -36,7 +36,7 @@ def test_healthy_job_shows_nothing_of_ours(torchrun, nodes, strategy, node_count
     assert set(job.finish()) == {0}, job.output()
     assert "trained\n" in job.output()
     assert "hangsight:" not in job.output()
-    assert [path for host in job.hosts for path in host.workdir.iterdir()] == []
+    assert job.leftovers() == []
 
 
 @pytest.mark.parametrize("strategy, culprit", [("ddp", 2), ("fsdp2", 1)])

@@ -136,12 +136,15 @@ class Job:
         self.wait_until(lambda: not self.watchers(), "the watchers to leave")
         return [process.returncode for process in self.processes]
 
+    def leftovers(self):
+        return [path for host in self.hosts for path in host.workdir.iterdir()]
+
     def assert_silent(self):
         """The job succeeds, and nothing at all is printed or left behind."""
         statuses = self.finish()
         assert self.output() == ""
         assert set(statuses) == {0}
-        assert [path for host in self.hosts for path in host.workdir.iterdir()] == []
+        assert self.leftovers() == []
 
     def stop(self):
         running = [process for process in self.processes if process.poll() is None]

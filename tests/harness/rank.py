@@ -43,10 +43,10 @@ class Rank:
         nccl.call("ncclCommInitRankConfig", *arguments, nccl.config(blocking))
         return comm
 
-    def hold(self):
-        """Keeps the job alive until the test lets it finish."""
+    def hold(self, until="finish"):
+        """Tells the test that this rank has got here, and waits for its message."""
         self.post(f"holding-{self.rank}")
-        self.wait("finish")
+        self.wait(until)
 
     def die(self, how=signal.SIGKILL):
         os.kill(os.getpid(), how)

@@ -102,8 +102,7 @@ def test_jobs_of_one_launcher_that_fail_together_are_saved_apart(launch, host):
     def job(r):
         pair = r.init([r.rank & 2, r.rank | 1], f"pair-{r.rank // 2}")
         pair.steps(1)
-        r.post(f"holding-{r.rank}")
-        r.wait("go")
+        r.hold(until="go")
         pair.all_reduce(1 + r.rank)
         pair.sync()
 
@@ -121,8 +120,7 @@ def test_dump_of_a_live_job(launch, nodes):
     @launch(hosts=nodes(1))
     def job(r):
         r.world.steps(3)
-        r.post(f"holding-{r.rank}")
-        r.wait("fault")
+        r.hold(until="fault")
         r.world.all_reduce(9 if r.rank == 2 else 8)
         r.world.sync()
 

@@ -4,7 +4,6 @@ import ctypes
 import os
 import signal
 import sys
-import time
 
 import pytest
 
@@ -178,8 +177,7 @@ def test_rank_finishes_while_a_subgroup_goes_on(launch, leave):
             if leave == "destroy":
                 r.world.destroy()
             (os._exit if leave == "_exit" else sys.exit)(0)
-        while not r.mailbox.has("gone"):
-            time.sleep(0.01)
+        r.wait("gone")
         rest.steps(200)
         r.hold()
 

@@ -21,8 +21,7 @@ def free_port():
 
 def mismatch_on_cue(r):
     r.world.steps(3)
-    r.post(f"holding-{r.rank}")
-    r.wait("go")
+    r.hold(until="go")
     r.world.all_reduce(9 if r.rank == 3 else 8)
     r.world.sync()
 
@@ -45,8 +44,7 @@ def test_groups_that_start_apart_merge(launch, nodes):
     def job(r):
         pair = r.init([r.rank & 2, r.rank | 1], f"pair-{r.rank // 2}")
         pair.steps(1)
-        r.post(f"holding-{r.rank}")
-        r.wait("link")
+        r.hold(until="link")
         if r.rank in (1, 2):
             bridge = r.init([1, 2], "bridge")
             bridge.steps(1)

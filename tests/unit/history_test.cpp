@@ -33,9 +33,7 @@ Scene Absence(int finished, Duration waited) {
 }
 
 Scene Crash() {
-  Scene scene(3);
-  scene[0].Waits(AllReduce());
-  scene[1].Waits(AllReduce());
+  Scene scene = TwoOfThreeWait();
   scene[2].Exited(1);
   return scene;
 }

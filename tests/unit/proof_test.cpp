@@ -14,18 +14,8 @@ using pb::Finding;
 
 // Rank 2 has exited without making the all_reduce that the others wait in.
 Scene MissingRank() {
-  Scene scene(3);
-  scene[0].Waits(AllReduce());
-  scene[1].Waits(AllReduce());
+  Scene scene = TwoOfThreeWait();
   scene[2].Exited(0);
-  return scene;
-}
-
-// Rank 2's count differs. The test says how far it is with the call.
-Scene OddRank() {
-  Scene scene(3);
-  scene[0].Waits(AllReduce());
-  scene[1].Waits(AllReduce());
   return scene;
 }
 
@@ -170,25 +160,25 @@ TEST(Victims, SurvivorThatAbortsAfterADeathIsNotBlamed) {
 }
 
 TEST(Mismatch, IsProvenOnceAllHaveReachedItAndStay) {
-  Scene scene = OddRank();
+  Scene scene = TwoOfThreeWait();
   scene[2].Waits(AllReduce(9));
   EXPECT_TRUE(scene.Only().proven());
 }
 
 TEST(Mismatch, IsProvenOfARankThatIsBlockedInside) {
-  Scene scene = OddRank();
+  Scene scene = TwoOfThreeWait();
   scene[2].Inside(AllReduce(9));
   EXPECT_TRUE(scene.Only().proven());
 }
 
 TEST(Mismatch, IsNotProvenBeforeEveryGpuReachesIt) {
-  Scene scene = OddRank();
+  Scene scene = TwoOfThreeWait();
   scene[2].Queued(AllReduce(9), 1000s);
   EXPECT_FALSE(scene.Only().proven());
 }
 
 TEST(Mismatch, IsNotProvenBeforeItHasHadTimeToComplete) {
-  Scene small = OddRank();
+  Scene small = TwoOfThreeWait();
   small[2].Waits(AllReduce(9), 10ms);
   EXPECT_FALSE(small.Only().proven());
 
@@ -199,7 +189,7 @@ TEST(Mismatch, IsNotProvenBeforeItHasHadTimeToComplete) {
 }
 
 TEST(Mismatch, IsNotProvenOnAStaleLookAtTheGpu) {
-  Scene scene = OddRank();
+  Scene scene = TwoOfThreeWait();
   scene[2].Waits(AllReduce(9));
   for (int rank = 0; rank < 3; ++rank) {
     scene[rank].member().set_polled_ns(scene.snapshot.nodes(0).now_ns() - Duration(5s).count());
@@ -234,7 +224,7 @@ TEST(BlindSpots, ProveNothing) {
     Scene gone = MissingRank();
     gone[2].member().set_blind_spots(spot);
     EXPECT_FALSE(gone.Only().proven()) << spot;
-    Scene odd = OddRank();
+    Scene odd = TwoOfThreeWait();
     odd[2].Waits(AllReduce(9)).member().set_blind_spots(spot);
     EXPECT_FALSE(odd.Only().proven()) << spot;
   }

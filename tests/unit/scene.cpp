@@ -126,4 +126,11 @@ pb::Finding Scene::Only() const {
   return findings[0];
 }
 
+Scene TwoOfThreeWait() {
+  Scene scene(3);
+  scene[0].Waits(AllReduce());
+  scene[1].Waits(AllReduce());
+  return scene;
+}
+
 }  // namespace hangsight

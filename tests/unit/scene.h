@@ -62,4 +62,7 @@ class Scene {
   pb::Snapshot snapshot;
 };
 
+// Ranks 0 and 1 wait in an all_reduce. The test says what rank 2 does.
+Scene TwoOfThreeWait();
+
 }  // namespace hangsight
