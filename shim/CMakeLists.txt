@@ -5,14 +5,20 @@ add_library(hangsight_shim SHARED
   gpu_marks.cpp
   hooks_calls.cpp
   hooks_communicators.cpp
+  hooks_cuda.cpp
+  host_thread.cpp
   launch.cpp
   launcher.cpp
   log.cpp
   mark_poller.cpp
+  nccl_info.cpp
+  origin.cpp
   real_nccl.cpp
+  real_runtime.cpp
   registry.cpp
   shim.cpp
   stamp.cpp
+  stream_order.cpp
   watcher_link.cpp
   watcher_spawn.cpp)
 set_target_properties(hangsight_shim PROPERTIES OUTPUT_NAME hangsight

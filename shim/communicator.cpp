@@ -47,15 +47,28 @@ bool Communicator::FinishInit(int rank, int size, int device, MarkLevel level) {
   info_.size = size;
   info_.device = device;
   info_.ready_at = Now();
+  slot_.barriers_returned[BarrierIndex(Op::kInit)] = 1;
   if (info_.state == State::kInitialising) SetState(State::kReady);
   return marks_work;
 }
 
+void Communicator::SetError(ncclResult_t result, const char* error) {
+  info_.error = result;
+  info_.error_at = Now();
+  std::string_view(error).copy(info_.error_text.data(), info_.error_text.size() - 1);
+}
+
 void Communicator::FailInit(ncclResult_t result, const char* error) {
   const std::lock_guard lock(info_mutex_);
-  info_.init_result = result;
-  std::string_view(error).copy(info_.init_error.data(), info_.init_error.size() - 1);
+  SetError(result, error);
   SetState(State::kInitFailed);
+}
+
+void Communicator::NoteAsyncError(ncclResult_t result, const char* error) {
+  const std::lock_guard lock(info_mutex_);
+  if (info_.error != ncclSuccess) return;
+  SetError(result, error);
+  slot_.info.Store(info_);
 }
 
 Communicator::Sequence& Communicator::SequenceOf(const Signature& signature) {
@@ -68,7 +81,8 @@ void Communicator::Append(const Call& call, const Sequence& sequence, journal::R
   record.time = Now();
   record.seq = sequence.count;
   record.hash = sequence.hash;
-  record.stream = reinterpret_cast<uintptr_t>(call.stream);
+  record.site = call.origin.site;
+  record.thread = call.origin.thread;
   record.communicator = serial_;
   journal_.Append(record);
 }
@@ -79,8 +93,7 @@ void Communicator::Enter(const Call& call, Launch& launch) {
   sequence.hash += HashCall(call.signature, ++sequence.count);
   launch.last = ++calls_;
   if (launch.first == 0) launch.first = launch.last;
-  Append(call, sequence,
-         {.index = calls_, .group_position = static_cast<uint16_t>(launch.last - launch.first)});
+  Append(call, sequence, {.index = calls_});
 }
 
 void Communicator::Retract(const Call& call) {
@@ -90,10 +103,18 @@ void Communicator::Retract(const Call& call) {
   sequence.hash -= HashCall(call.signature, sequence.count--);
 }
 
+StreamOrder::Key Communicator::StreamOf(const Launch& launch) const {
+  return StreamOrder::Key::OfStream(launch.stream, marks_.device());
+}
+
+void Communicator::NoteOnStream(const Launch& launch) {
+  if (marks_.started()) order_.Launched(StreamOf(launch), serial_, launch.last);
+}
+
 void Communicator::BeforeLaunch(const Launch& launch) {
   const std::lock_guard lock(launch_mutex_);
   has_deferred_.store(false, std::memory_order_relaxed);
-  marks_.Open(launch.stream, launch.exact);
+  if (marks_.started()) marks_.Open(launch.stream, launch.exact, order_.Of(StreamOf(launch)));
 }
 
 void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
@@ -104,6 +125,7 @@ void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
   const std::lock_guard lock(launch_mutex_);
   if (result == ncclSuccess) {
     marks_.Close(launch.first, launch.last);
+    NoteOnStream(launch);
   } else if (launch.alone) {
     // A mark made now would come before the work, and report it finished. With several
     // communicators the program may await another, and free the stream before we hear of this one.
@@ -120,14 +142,15 @@ void Communicator::OnSettled() {
   // On another thread the stream handle may mean another stream, and from now on it may be freed.
   if (has_deferred_.exchange(false) && pthread_equal(deferred_thread_, pthread_self()) != 0) {
     marks_.CloseLate(deferred_.first, deferred_.last);
+    NoteOnStream(deferred_);
   }
 }
 
-uint64_t Communicator::EnterBarrier(Op op) {
+uint64_t Communicator::EnterBarrier(Op op, const Origin& origin) {
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = barriers_[BarrierIndex(op)];
   ++sequence.count;
-  Append({.signature = {.op = op}}, sequence, {});
+  Append({.signature = {.op = op}, .origin = origin}, sequence, {});
   return sequence.count;
 }
 
@@ -140,6 +163,10 @@ void Communicator::LeaveBarrier(Op op, ncclResult_t result) {
   } else {
     ++slot_.barriers_returned[BarrierIndex(op)];
   }
+}
+
+journal::Dependency Communicator::AllLaunches() const {
+  return {.communicator = info().serial, .index = slot_.returned};
 }
 
 void Communicator::BeginDestroy() {

@@ -9,6 +9,8 @@
 #include "hangsight/journal.h"
 #include "shim/gpu_marks.h"
 #include "shim/nccl_api.h"
+#include "shim/origin.h"
+#include "shim/stream_order.h"
 
 namespace hangsight::shim {
 
@@ -19,6 +21,7 @@ struct Call {
   Communicator* communicator = nullptr;
   Signature signature;
   cudaStream_t stream = nullptr;
+  Origin origin;
 };
 
 // The calls that one communicator puts on the GPU together: one call, or its part of a group.
@@ -35,13 +38,15 @@ struct Launch {
 // Objects are reused but never freed, so a stale pointer is harmless.
 class Communicator {
  public:
-  Communicator(journal::Journal& journal, journal::Communicator& slot)
-      : journal_(journal), slot_(slot), marks_(slot) {}
+  Communicator(journal::Journal& journal, StreamOrder& order, journal::Communicator& slot)
+      : journal_(journal), order_(order), slot_(slot), marks_(slot) {}
 
   void BeginInit(const journal::CommunicatorInfo& info, uint32_t blind_spots);
   // Returns whether GPU marks could be started.
   bool FinishInit(int rank, int size, int device, MarkLevel level);
   void FailInit(ncclResult_t result, const char* error);
+  // Keeps the first only.
+  void NoteAsyncError(ncclResult_t result, const char* error);
 
   // Numbers the call, journals it, and adds it to `launch`.
   void Enter(const Call& call, Launch& launch);
@@ -53,9 +58,11 @@ class Communicator {
   void OnSettled();
 
   // Returns how many barriers of this kind have been entered.
-  uint64_t EnterBarrier(Op op);
+  uint64_t EnterBarrier(Op op, const Origin& origin);
   void LeaveBarrier(Op op, ncclResult_t result);
 
+  // What a destroy waits for.
+  journal::Dependency AllLaunches() const;
   void BeginDestroy();
   // Takes no lock that is held during driver calls: it is how applications escape from a hang.
   void BeginAbort();
@@ -81,8 +88,12 @@ class Communicator {
   Sequence& SequenceOf(const Signature& signature);
   void Append(const Call& call, const Sequence& sequence, journal::Record record);
   void SetState(journal::State state);
+  void SetError(ncclResult_t result, const char* error);
+  StreamOrder::Key StreamOf(const Launch& launch) const;
+  void NoteOnStream(const Launch& launch);
 
   journal::Journal& journal_;
+  StreamOrder& order_;
   journal::Communicator& slot_;
 
   mutable std::mutex info_mutex_;

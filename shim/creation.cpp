@@ -9,6 +9,7 @@
 
 #include "shim/launcher.h"
 #include "shim/log.h"
+#include "shim/nccl_info.h"
 #include "shim/real_nccl.h"
 #include "shim/shim.h"
 #include "shim/stamp.h"
@@ -67,7 +68,8 @@ Creation Creations::FromId(const ncclUniqueId& id, int size, int rank) {
 }
 
 Creation Creations::FromSplit(Communicator& parent, int color) {
-  Creation creation = ChildOf(parent, HashOf(kSplit, parent.EnterBarrier(Op::kSplit), color));
+  const uint64_t ordinal = parent.EnterBarrier(Op::kSplit, CurrentOrigin(shim_));
+  Creation creation = ChildOf(parent, HashOf(kSplit, ordinal, color));
   creation.split_parent = &parent;
   creation.handle_comes_late = true;
   return creation;
@@ -103,12 +105,17 @@ uint64_t Creations::UniqueKey() {
 void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
   // Ray sets the rank after the process has started.
   shim_.journal.launcher_rank = LauncherRank();
+  shim_.journal.launcher_size = LauncherSize();
+  if (!described_nccl_.exchange(true)) shim_.journal.nccl.Store(ReadNcclInfo());
   if (creation.output == nullptr) return;
   NameIn(config).copy(creation.info.name.data(), creation.info.name.size() - 1);
   creation.communicator = shim_.registry.Add(creation.info, creation.blind_spots);
   if (creation.communicator == nullptr) {
     Warn("a process has more than " + std::to_string(journal::kCommunicators) +
          " communicators; the rest are not watched");
+  } else if (creation.info.size > 0) {
+    // A child knows neither its rank nor its size until it is ready.
+    creation.communicator->EnterBarrier(Op::kInit, CurrentOrigin(shim_));
   }
 }
 

@@ -50,6 +50,7 @@ class Creations {
   void CountOccurrence(Creation& creation, uint64_t member);
 
   Shim& shim_;
+  std::atomic<bool> described_nccl_ = false;
   std::mutex mutex_;
   std::unordered_map<uint64_t, uint64_t> occurrences_;
   std::vector<Creation> awaiting_handle_;

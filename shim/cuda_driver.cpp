@@ -22,6 +22,7 @@ std::optional<CudaDriver> Load() {
   find(driver.primary_state, "cuDevicePrimaryCtxGetState");
   find(driver.primary_retain, "cuDevicePrimaryCtxRetain");
   find(driver.primary_release, "cuDevicePrimaryCtxRelease_v2");
+  find(driver.context_device, "cuCtxGetDevice");
   find(driver.context_push, "cuCtxPushCurrent_v2");
   find(driver.context_pop, "cuCtxPopCurrent_v2");
   find(driver.stream_is_capturing, "cuStreamIsCapturing");
@@ -41,6 +42,12 @@ std::optional<CudaDriver> Load() {
 const CudaDriver* CudaDriver::Get() {
   static const std::optional<CudaDriver> driver = Load();
   return driver ? &*driver : nullptr;
+}
+
+int CurrentDevice() {
+  const CudaDriver* driver = CudaDriver::Get();
+  CUdevice device = -1;
+  return driver != nullptr && driver->context_device(&device) == CUDA_SUCCESS ? device : -1;
 }
 
 bool CudaDriver::PrimaryContextActive(int device) const {

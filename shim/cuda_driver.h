@@ -19,6 +19,7 @@ struct CudaDriver {
   decltype(&cuDevicePrimaryCtxGetState) primary_state;
   decltype(&cuDevicePrimaryCtxRetain) primary_retain;
   decltype(&cuDevicePrimaryCtxRelease) primary_release;
+  decltype(&cuCtxGetDevice) context_device;
   decltype(&cuCtxPushCurrent) context_push;
   decltype(&cuCtxPopCurrent) context_pop;
   decltype(&cuStreamIsCapturing) stream_is_capturing;
@@ -29,6 +30,9 @@ struct CudaDriver {
   decltype(&cuEventDestroy) event_destroy;
   CUresult (*context_id)(CUcontext, unsigned long long*);
 };
+
+// The calling thread's, or -1.
+int CurrentDevice();
 
 class ContextScope {
  public:

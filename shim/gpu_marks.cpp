@@ -46,7 +46,7 @@ std::optional<bool> GpuMarks::IsCapturing(CUstream stream) const {
   return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void GpuMarks::Open(CUstream stream, bool exact) {
+void GpuMarks::Open(CUstream stream, bool exact, const journal::Dependencies& behind) {
   open_ = false;
   if (context_ == nullptr || frozen_) return;
   const std::optional<bool> capturing = IsCapturing(stream);
@@ -65,6 +65,7 @@ void GpuMarks::Open(CUstream stream, bool exact) {
   }
   open_ = true;
   open_stream_ = stream;
+  mark.behind = behind;
   mark.has_begin = mark_begin_ && exact && Record(mark.begin);
 }
 
@@ -113,6 +114,8 @@ void GpuMarks::Advance() {
       const Mark& mark = At(oldest);
       seen.pending_first = mark.first;
       seen.pending_last = mark.last;
+      seen.behind = mark.behind;
+      seen.begin_unmarked = mark.has_begin ? 0 : 1;
       if (mark.has_begin && seen.reached < mark.last &&
           driver_->event_query(mark.begin) == CUDA_SUCCESS) {
         seen.reached = mark.last;

@@ -23,7 +23,7 @@ class GpuMarks {
 
   // Before NCCL launches on `stream`. `exact` says that the launch starts as soon as this one
   // stream gets there.
-  void Open(CUstream stream, bool exact);
+  void Open(CUstream stream, bool exact, const journal::Dependencies& behind);
 
   // Once the calls with these indexes are on the stream.
   void Close(uint64_t first, uint64_t last);
@@ -39,6 +39,7 @@ class GpuMarks {
 
   void Release();
 
+  bool started() const { return context_ != nullptr; }
   int device() const { return device_; }
 
  private:
@@ -48,6 +49,7 @@ class GpuMarks {
     bool has_begin = false;
     uint64_t first = 0;
     uint64_t last = 0;
+    journal::Dependencies behind{};
   };
 
   // When the host is further ahead than this, its newest launches go unmarked.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/real_nccl.h"
 #include "shim/stamp.h"
@@ -83,7 +84,7 @@ ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After aft
   Communicator* communicator = nullptr;
   WithShim([&](Shim& shim) {
     communicator = shim.creations.Find(handle);
-    if (communicator != nullptr) before(*communicator);
+    if (communicator != nullptr) before(shim, *communicator);
   });
   const ncclResult_t result = forward();
   if (communicator != nullptr) {
@@ -95,17 +96,27 @@ ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After aft
 template <typename Forward>
 ncclResult_t Barrier(Op op, ncclComm_t handle, Forward forward) {
   return Around(
-      handle, [op](Communicator& communicator) { communicator.EnterBarrier(op); }, forward,
+      handle,
+      [op](Shim& shim, Communicator& communicator) {
+        communicator.EnterBarrier(op, CurrentOrigin(shim));
+      },
+      forward,
       [op](Shim&, Communicator& communicator, ncclResult_t result) {
         communicator.LeaveBarrier(op, result);
       });
 }
 
-void BeginDestroy(Communicator& communicator) {
-  communicator.BeginDestroy();
+template <typename Forward, typename After>
+ncclResult_t Drain(ncclComm_t handle, Forward forward, After after) {
+  HostWaitScope wait;
+  const auto before = [&](Shim&, Communicator& communicator) {
+    communicator.BeginDestroy();
+    wait.Begin(journal::HostWait::kDestroy, {communicator.AllLaunches()});
+  };
+  return Around(handle, before, forward, after);
 }
 
-void BeginAbort(Communicator& communicator) {
+void BeginAbort(Shim&, Communicator& communicator) {
   communicator.BeginAbort();
 }
 
@@ -222,20 +233,23 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
       communicator.OnSettled();
     } else if (communicator.initialising.exchange(false)) {
       communicator.FailInit(*status, RealLastError());
+    } else {
+      communicator.NoteAsyncError(*status, RealLastError());
     }
   };
   return Around(
-      comm, [](Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); }, after);
+      comm, [](Shim&, Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); },
+      after);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  return Around(
-      comm, BeginDestroy, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
+  return Drain(
+      comm, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  return Around(
-      comm, BeginDestroy, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
+  return Drain(
+      comm, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

@@ -59,7 +59,9 @@ ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t
   Launch launch{.stream = stream};
   WithShim([&](Shim& shim) {
     call.communicator = CommunicatorFor(shim, handle, signature);
-    if (call.communicator == nullptr || thread_state.group_depth > 0) return;
+    if (call.communicator == nullptr) return;
+    call.origin = CurrentOrigin(shim);
+    if (thread_state.group_depth > 0) return;
     launch.communicator = call.communicator;
     launch.communicator->Enter(call, launch);
     launch.communicator->BeforeLaunch(launch);

@@ -29,16 +29,35 @@ std::string Cgroup() {
   return {text.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
 }
 
+struct Placement {
+  int rank = -1;
+  int size = 0;
+};
+
+Placement FromLauncher() {
+  // Innermost launcher first: with torchrun under srun, SLURM_PROCID is the node's index.
+  constexpr std::array<std::pair<const char*, const char*>, 5> kNames = {
+      {{"RANK", "WORLD_SIZE"},
+       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+       {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"},
+       {"PMI_RANK", "PMI_SIZE"},
+       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}};
+  const auto number = [](const char* name) { return ParseInteger<int>(Trim(Variable(name))); };
+  for (const auto& [rank_name, size_name] : kNames) {
+    const auto rank = number(rank_name);
+    if (rank && *rank >= 0) return {*rank, number(size_name).value_or(0)};
+  }
+  return {};
+}
+
 }  // namespace
 
 int LauncherRank() {
-  // Innermost launcher first: with torchrun under srun, SLURM_PROCID is the node's index.
-  for (const char* name :
-       {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    const auto rank = ParseInteger<int>(Trim(Variable(name)));
-    if (rank && *rank >= 0) return *rank;
-  }
-  return -1;
+  return FromLauncher().rank;
+}
+
+int LauncherSize() {
+  return FromLauncher().size;
 }
 
 std::string LauncherJobName() {

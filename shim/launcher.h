@@ -9,6 +9,9 @@ namespace hangsight::shim {
 // The launcher's rank for this process, or -1.
 int LauncherRank();
 
+// How many ranks the launcher started, or zero.
+int LauncherSize();
+
 // The launcher's name for the job, or empty.
 std::string LauncherJobName();
 

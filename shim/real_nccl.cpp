@@ -1,11 +1,10 @@
 #include "shim/real_nccl.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <string>
-#include <vector>
 
+#include "shim/loaded_libraries.h"
 #include "shim/log.h"
 
 namespace hangsight::shim {
@@ -13,19 +12,6 @@ namespace {
 
 // A function that every NCCL has and that we do not export.
 constexpr const char* kProbe = "ncclGetVersion";
-
-std::vector<std::string> LoadedLibraries() {
-  std::vector<std::string> names;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* list) {
-        if (library->dlpi_name != nullptr && library->dlpi_name[0] != '\0') {
-          static_cast<std::vector<std::string>*>(list)->emplace_back(library->dlpi_name);
-        }
-        return 0;
-      },
-      &names);
-  return names;
-}
 
 // RTLD_NEXT does not see a library that a Python extension loaded locally, but a handle does.
 void* OpenLocalNccl() {

@@ -13,7 +13,7 @@ Communicator* Registry::Add(journal::CommunicatorInfo info, uint32_t blind_spots
   const uint32_t used = journal_.communicators_used;
   Communicator* communicator = nullptr;
   if (used < slots_.size() && closed_.size() <= kClosedKept) {
-    communicator = slots_[used] = new Communicator(journal_, journal_.communicators[used]);
+    communicator = slots_[used] = new Communicator(journal_, order_, journal_.communicators[used]);
     journal_.communicators_used.store(used + 1, std::memory_order_release);
   } else if (!closed_.empty()) {
     communicator = closed_.front();

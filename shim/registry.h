@@ -13,7 +13,7 @@ namespace hangsight::shim {
 // The process's communicators, by journal slot and by NCCL's handle.
 class Registry {
  public:
-  explicit Registry(journal::Journal& journal) : journal_(journal) {}
+  Registry(journal::Journal& journal, StreamOrder& order) : journal_(journal), order_(order) {}
 
   // Null when every slot is in use. Gives `info` its serial.
   Communicator* Add(journal::CommunicatorInfo info, uint32_t blind_spots);
@@ -43,6 +43,7 @@ class Registry {
   static constexpr int kCacheBits = 12;
 
   journal::Journal& journal_;
+  StreamOrder& order_;
   std::array<std::atomic<Communicator*>, 1 << kCacheBits> cache_{};
   std::array<Communicator*, journal::kCommunicators> slots_{};
 

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/launcher.h"
 #include "shim/log.h"
@@ -65,7 +66,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
     : settings(std::move(parsed)),
       journal(memory),
       watcher(socket_name, std::move(command), std::move(file)),
-      registry(memory),
+      registry(memory, stream_order),
       creations(*this),
       poller_(registry) {}
 
@@ -148,6 +149,7 @@ void Shim::ForgetInChild() {
   current_ = nullptr;
   if (Shim* shim = created.exchange(nullptr)) shim->watcher.CloseInChild();
   ForgetOpenGroup();
+  ForgetThread();
   phase = Phase::kDormant;
 }
 

@@ -1,9 +1,13 @@
 # With no path to the stand-ins, so that the tests can put NVIDIA's NCCL under it too.
-add_library(test_extension MODULE harness/extension.cpp)
-target_link_libraries(test_extension PRIVATE fakegpu_nccl)
-target_link_options(test_extension PRIVATE LINKER:--no-as-needed)
-set_target_properties(test_extension PROPERTIES SKIP_BUILD_RPATH ON
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+function(add_extension name library)
+  add_library(test_${name} MODULE harness/${name}.cpp)
+  target_link_libraries(test_${name} PRIVATE ${library})
+  target_link_options(test_${name} PRIVATE LINKER:--no-as-needed)
+  set_target_properties(test_${name} PROPERTIES SKIP_BUILD_RPATH ON
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+add_extension(extension fakegpu_nccl)
+add_extension(runtime_extension fakegpu_cudart)
 
 add_executable(unit_tests
   unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp

@@ -14,6 +14,7 @@ namespace hangsight::journal {
 
 inline constexpr size_t kCommunicators = 4096;
 inline constexpr size_t kRecords = 32768;
+inline constexpr size_t kThreads = 256;
 
 // These numbers are stored in saved reports.
 enum class State : uint8_t {
@@ -34,6 +35,7 @@ enum BlindSpot : uint32_t {
   kLaunchFailed = 1 << 3,    // A failed launch may have left part of its work behind.
   kMarksFailed = 1 << 4,     // The driver gave an error when asked about the GPU's progress.
   kHistoryOverrun = 1 << 5,  // Set by the reader: records were overwritten unread.
+  kMarksHung = 1 << 6,       // Set by the diagnosis: the driver does not answer.
 };
 
 struct CommunicatorInfo {
@@ -42,14 +44,25 @@ struct CommunicatorInfo {
   int32_t rank = -1;
   int32_t size = 0;
   int32_t device = -1;
-  int32_t init_result = 0;  // ncclResult_t
+  int32_t error = 0;  // The ncclResult_t of a failed init, or else the first asynchronous error.
   State state = State::kInitialising;
   Instant ready_at{};
   Instant state_since{};
+  Instant error_at{};
   Contact meeting_point;  // From the stamp in the unique id, if it had one.
   std::array<char, 64> name{};
-  std::array<char, 160> init_error{};
+  std::array<char, 160> error_text{};
 };
+
+// A launch of this process that something cannot get past until it has finished.
+struct Dependency {
+  uint32_t communicator = 0;  // CommunicatorInfo::serial, or zero in an unused entry.
+  uint32_t order = 0;         // Counts the process's launches.
+  uint64_t index = 0;         // Of the launch's last call.
+};
+
+// The latest few only, one for each communicator. Those are behind the earlier ones in turn.
+using Dependencies = std::array<Dependency, 6>;
 
 // What the GPU marks showed, as call indexes. NCCL runs a communicator's launches in order.
 struct GpuProgress {
@@ -59,6 +72,9 @@ struct GpuProgress {
   uint64_t pending_last = 0;
   Instant changed_at{};
   Instant polled_at{};
+  // Of that oldest launch: what came before it on its stream, and whether `reached` can tell.
+  Dependencies behind{};
+  uint64_t begin_unmarked = 0;
 };
 
 struct alignas(64) Communicator {
@@ -79,17 +95,54 @@ struct Record {
   uint64_t index = 0;
   uint64_t seq = 0;   // Counts collectives, one kind of barrier, or one directed pair's transfers.
   uint64_t hash = 0;  // The sum of HashCall over those, up to and including this one.
-  uint64_t stream = 0;
-  uint32_t communicator = 0;    // CommunicatorInfo::serial
-  uint16_t group_position = 0;  // Its place among the communicator's calls in one group.
-  uint8_t retracted = 0;        // NCCL refused the call that an earlier record announced.
+  uint64_t site = 0;  // Equal on all ranks for one place in the program. Zero if unknown.
+  uint32_t communicator = 0;  // CommunicatorInfo::serial
+  int32_t thread = 0;
+  uint8_t retracted = 0;  // NCCL refused the call that an earlier record announced.
+};
+
+// What a thread is blocked in, other than a call that has a record.
+enum class HostWait : uint8_t {
+  kNone = 0,
+  kStream = 1,
+  kEvent = 2,
+  kDevice = 3,   // For every earlier launch on that device.
+  kCopy = 4,     // A copy to the host, which need not wait for its stream.
+  kDestroy = 5,  // For the communicator's own work.
+};
+
+struct ThreadInfo {
+  int32_t id = 0;  // Zero once the thread has ended.
+  int32_t device = -1;
+  HostWait wait = HostWait::kNone;
+  uint8_t autograd = 0;  // It works only while another thread waits in PyTorch's backward().
+  Instant since{};
+  Dependencies on{};
+};
+
+// A thread that has launched NCCL work or made a communicator.
+struct alignas(64) Thread {
+  std::atomic<bool> taken;
+  Published<ThreadInfo> info;
+};
+
+// The NCCL that the process loaded.
+struct NcclInfo {
+  int64_t version = 0;
+  std::array<char, 512> path{};
+  std::array<char, 3584> settings{};  // Lines of NAME=VALUE, sorted.
 };
 
 struct Journal {
   std::atomic<int32_t> launcher_rank;  // -1 if the launcher gave none.
+  std::atomic<int32_t> launcher_size;  // Zero if it gave none.
   std::atomic<int32_t> exit_status;    // -1 until the process calls exit.
+  std::atomic<uint8_t> waits_seen;     // The program's waits for its GPU pass through the shim.
+  std::atomic<uint32_t> threads_used;  // More than kThreads if some found no slot.
   std::atomic<uint32_t> communicators_used;
   alignas(64) std::atomic<uint64_t> records_reserved;
+  Published<NcclInfo> nccl;
+  std::array<Thread, kThreads> threads;
   std::array<Communicator, kCommunicators> communicators;
   // Record n lies at n % kRecords, as version n + 1.
   std::array<Published<Record>, kRecords> records;

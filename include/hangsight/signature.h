@@ -26,9 +26,10 @@ enum class Op : uint8_t {
   kWindowRegister = 11,
   kSuspend = 12,
   kResume = 13,
+  kInit = 14,  // The call that makes a communicator from an id, counted on that communicator.
 };
-inline constexpr Op kLastOp = Op::kResume;
-inline constexpr size_t kBarrierOps = 4;
+inline constexpr Op kLastOp = Op::kInit;
+inline constexpr size_t kBarrierOps = 5;
 
 constexpr bool IsBarrier(Op op) {
   return op >= Op::kSplit;

@@ -1,8 +1,6 @@
 // Stands for a Python extension: it links NCCL directly and is loaded locally. The ranks of a
 // scenario call the addresses that the loader bound for it.
 
-#include <string_view>
-
 #define FUNCTIONS(X)           \
   X(ncclAllGather);            \
   X(ncclAllReduce);            \
@@ -37,13 +35,4 @@
   X(pncclCommGetAsyncError);   \
   X(ncclSend)
 
-// Only their addresses are taken, so their real types do not matter.
-#define DECLARE(name) extern "C" void name()
-FUNCTIONS(DECLARE);
-
-extern "C" void* address_of(const char* wanted) {
-#define MATCH(name) \
-  if (std::string_view(wanted) == #name) return reinterpret_cast<void*>(&(name))
-  FUNCTIONS(MATCH);
-  return nullptr;
-}
+#include "address_of.h"

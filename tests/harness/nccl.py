@@ -29,11 +29,16 @@ class Config(ctypes.Structure):
     ]
 
 
+def imported_by(path, name, result=c_int):
+    extension = ctypes.CDLL(path, mode=os.RTLD_LOCAL)
+    extension.address_of.restype = c_void_p
+    address = extension.address_of(name.encode())
+    return ctypes.CFUNCTYPE(result)(address) if address else None
+
+
 @functools.cache
 def function(name, result=c_int):
-    extension = ctypes.CDLL(os.environ["SCENARIO_EXTENSION"], mode=os.RTLD_LOCAL)
-    extension.address_of.restype = c_void_p
-    return ctypes.CFUNCTYPE(result)(extension.address_of(name.encode()))
+    return imported_by(os.environ["SCENARIO_EXTENSION"], name, result)
 
 
 def call(name, *arguments):
@@ -47,8 +52,15 @@ def runtime():
     return ctypes.CDLL("libcudart.so.13")
 
 
+@functools.cache
+def runtime_function(name):
+    directory = os.path.dirname(os.environ["SCENARIO_EXTENSION"])
+    linked = imported_by(f"{directory}/libtest_runtime_extension.so", name)
+    return linked or getattr(runtime(), name)
+
+
 def cuda(name, *arguments):
-    result = getattr(runtime(), name)(*arguments)
+    result = runtime_function(name)(*arguments)
     assert result == 0, f"{name} returned {result}"
 
 
@@ -87,6 +99,24 @@ class Gpu:
 
     def sync(self):
         cuda("cudaStreamSynchronize", self.stream)
+
+    def record(self):
+        event = c_void_p()
+        cuda("cudaEventCreateWithFlags", byref(event), 2)
+        cuda("cudaEventRecord", event, self.stream)
+        return event
+
+    def follow(self, other):
+        """Later work on this stream waits for what is now on the other's."""
+        cuda("cudaStreamWaitEvent", self.stream, other.record(), 0)
+
+    def endless_kernel(self):
+        """Blocks the stream. Returns a function that frees it."""
+        libc = ctypes.CDLL(None)
+        self.semaphore = ctypes.create_string_buffer(64)
+        libc.sem_init(self.semaphore, 0, 0)
+        cuda("cudaLaunchHostFunc", self.stream, libc.sem_wait, self.semaphore)
+        return lambda: libc.sem_post(self.semaphore)
 
     def put(self, value):
         cuda("cudaMemcpy", self.input, byref(ctypes.c_float(value)), c_size_t(4), TO_DEVICE)

@@ -56,7 +56,7 @@ def main():
     modules = (ctypes, nccl, os, signal, sys, threading, time)
     scope = {module.__name__.split(".")[-1]: module for module in modules}
     scope.update(json.loads(os.environ["SCENARIO_VARIABLES"]))
-    exec(Path(sys.argv[1]).read_text(), scope)
+    exec(compile(Path(sys.argv[1]).read_text(), sys.argv[1], "exec"), scope)
     scope[os.environ["SCENARIO_FUNCTION"]](Rank())
 
 

@@ -49,11 +49,12 @@ def test_the_trace_would_show_the_library_at_work(product, host):
     assert calls.count("execve") == 2
 
 
-def test_library_exports_only_nccl_and_needs_only_the_c_runtime(product):
+def test_library_exports_only_its_wrappers_and_needs_only_the_c_runtime(product):
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", product.library], text=True)
     names = [line.split()[-1] for line in symbols.splitlines()]
-    assert "ncclAllReduce" in names
-    assert [name for name in names if not name.startswith("nccl")] == []
+    assert {"ncclAllReduce@@HANGSIGHT", "cudaStreamSynchronize@libcudart.so.12"} <= set(names)
+    wrapper_or_version = r"(nccl\w+@@)?HANGSIGHT|(cuda\w+@)?libcudart\.so\.[\d.]+"
+    assert [name for name in names if not re.fullmatch(wrapper_or_version, name)] == []
     dynamic = subprocess.check_output(["readelf", "-d", product.library], text=True)
     for needed in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
         assert re.match(r"(libc|libm|libdl|libpthread|libgcc_s)\.so|ld-linux", needed)

@@ -35,7 +35,7 @@ class Rank {
   pb::Process Read(const FocusMap& focus = {}) {
     logs.front().Read(now += 40ms);
     pb::Process process;
-    logs.front().Describe(focus, process);
+    logs.front().Describe(focus, true, process);
     return process;
   }
 

@@ -53,7 +53,7 @@ target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SO
 
 add_layer(watcher
   SOURCES announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp follower.cpp
-    lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp member_log.cpp
+    host_log.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp member_log.cpp
     membership.cpp mesh.cpp process_log.cpp process_state.cpp shim_link.cpp suspicion.cpp
     watcher.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report)

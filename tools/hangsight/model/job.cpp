@@ -24,8 +24,10 @@ bool DrivesSeveralGpus(const pb::Process& process) {
 pb::Standing StandingOf(const MemberView& member) {
   pb::Standing standing;
   standing.set_state(member.data->state());
-  standing.set_init_result(member.data->init_result());
-  standing.set_init_error(member.data->init_error());
+  if (member.state() == State::kInitFailed) {
+    standing.set_init_result(member.data->error());
+    standing.set_init_error(member.data->error_text());
+  }
   for (const auto& [key, lane] : member.lanes) {
     if (key.first == kCollectives) standing.set_collectives(lane->made());
     if (key.first == Op::kSend) standing.set_sends(standing.sends() + lane->made());

@@ -52,10 +52,10 @@ std::string Counted(uint64_t count, std::string_view noun) {
 }
 
 std::string_view OpName(Op op) {
-  constexpr std::array kNames = {"all_reduce", "reduce",     "reduce_scatter", "broadcast",
-                                 "all_gather", "all_to_all", "gather",         "scatter",
-                                 "send",       "recv",       "split",          "window_register",
-                                 "suspend",    "resume"};
+  constexpr std::array kNames = {
+      "all_reduce", "reduce",          "reduce_scatter", "broadcast", "all_gather",
+      "all_to_all", "gather",          "scatter",        "send",      "recv",
+      "split",      "window_register", "suspend",        "resume",    "init"};
   return NameAt(kNames, static_cast<size_t>(op));
 }
 

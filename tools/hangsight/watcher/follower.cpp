@@ -8,10 +8,11 @@ constexpr size_t kReportsKept = 16;
 }  // namespace
 
 Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs,
-                   Send to_leader)
+                   Send to_leader, Annotate annotate)
     : identity_(std::move(identity)),
       logs_(logs),
       send_(std::move(to_leader)),
+      annotate_(std::move(annotate)),
       digester_(patience) {}
 
 void Follower::Attach(Instant now) {
@@ -41,7 +42,10 @@ void Follower::Tick(Instant now) {
     if (departed_.contains(log.id())) continue;
     pb::Node will = identity_;
     will.set_now_ns(now.count());
-    log.Describe({}, *will.add_processes());
+    pb::Pull everything;
+    everything.set_details(true);
+    log.Describe({}, everything.details(), *will.add_processes());
+    annotate_(everything, will);
     wills_.Add(will, now);
     SendWill(std::move(will));
   }
@@ -63,7 +67,8 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   message.mutable_pull_reply()->set_round(pull.round());
   pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
   node.set_now_ns(now.count());
-  for (const ProcessLog& log : logs_) log.Describe(focus, *node.add_processes());
+  for (const ProcessLog& log : logs_) log.Describe(focus, pull.details(), *node.add_processes());
+  annotate_(pull, node);
   send_(message);
 }
 

@@ -15,8 +15,12 @@ class Follower {
  public:
   using Send = std::function<void(const pb::Message&)>;
 
+  // Adds to a reply or will what journals do not hold: what the kernel and the programs' files say.
+  using Annotate = std::function<void(const pb::Pull&, pb::Node&)>;
+
   // `identity` has the node's id and host.
-  Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs, Send to_leader);
+  Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs, Send to_leader,
+           Annotate annotate);
 
   // Joining, merging, reconnecting and replacing a dead leader are all this: send everything again.
   void Attach(Instant now);
@@ -35,6 +39,7 @@ class Follower {
   const pb::Node identity_;
   std::list<ProcessLog>& logs_;
   const Send send_;
+  const Annotate annotate_;
   Digester digester_;
   Wills wills_;
   std::set<uint64_t> departed_;

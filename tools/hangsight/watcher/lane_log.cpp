@@ -42,7 +42,14 @@ void LaneLog::Apply(const journal::Record& record) {
     *count = std::min(*count, made_);
   }
   if (record.retracted != 0) return;
-  calls_.push_back({record.signature, record.time, {}, record.seq, record.index, record.hash});
+  calls_.push_back({record.signature,
+                    record.time,
+                    {},
+                    record.seq,
+                    record.index,
+                    record.hash,
+                    record.site,
+                    record.thread});
   made_ = record.seq;
 }
 
@@ -139,6 +146,8 @@ void LaneLog::Describe(const pb::Member& member, const std::vector<SeqRange>& fo
       out.set_seq(written = call->seq);
       out.set_index(call->index);
       out.set_hash(call->hash);
+      out.set_site(call->site);
+      out.set_thread(call->thread);
       out.set_made_ns(call->made_at.count());
       out.set_reached_ns(call->reached_at.count());
     }

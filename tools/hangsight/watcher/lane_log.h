@@ -23,6 +23,8 @@ class LaneLog {
     uint64_t seq = 0;
     uint64_t index = 0;
     uint64_t hash = 0;
+    uint64_t site = 0;
+    int32_t thread = 0;
   };
 
   void Apply(const journal::Record& record);

@@ -1,16 +1,8 @@
 #include "watcher/member_log.h"
 
-#include <cstring>
+#include "watcher/journal_fields.h"
 
 namespace hangsight {
-namespace {
-
-template <size_t size>
-std::string TextIn(const std::array<char, size>& field) {
-  return {field.data(), strnlen(field.data(), size)};
-}
-
-}  // namespace
 
 void MemberLog::Apply(const journal::Record& record) {
   if (record.signature.op > kLastOp) return;
@@ -44,8 +36,9 @@ void MemberLog::Describe(const FocusMap& focus, pb::Member& member) const {
   member.set_state(static_cast<uint32_t>(info.state));
   member.set_blind_spots(blind_spots);
   member.set_name(TextIn(info.name));
-  member.set_init_result(info.init_result);
-  member.set_init_error(TextIn(info.init_error));
+  member.set_error(info.error);
+  member.set_error_text(TextIn(info.error_text));
+  member.set_error_ns(info.error_at.count());
   member.set_ready_ns(info.ready_at.count());
   member.set_state_ns(info.state_since.count());
   member.set_returned(returned);
@@ -53,6 +46,9 @@ void MemberLog::Describe(const FocusMap& focus, pb::Member& member) const {
   member.set_pending_first(gpu.pending_first);
   member.set_pending_last(gpu.pending_last);
   member.set_polled_ns(gpu.polled_at.count());
+  member.set_changed_ns(gpu.changed_at.count());
+  member.set_begin_unmarked(gpu.begin_unmarked != 0);
+  AddDependencies(gpu.behind, *member.mutable_behind());
   for (const auto& [key, log] : lanes) {
     pb::Lane& lane = *member.add_lanes();
     lane.set_op(static_cast<uint32_t>(key.first));

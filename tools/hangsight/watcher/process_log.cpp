@@ -45,6 +45,7 @@ void ProcessLog::Read(Instant now) {
     return;
   }
   launcher_rank_ = journal_->launcher_rank;
+  host_.Read(*journal_);
   // Counters first: every call that they count is then among the records.
   ReadSlots();
   const bool complete = ReadRecords(now);
@@ -144,11 +145,12 @@ void ProcessLog::Depart(pb::Departure departure, Instant now) {
   journal_ = nullptr;
 }
 
-void ProcessLog::Describe(const FocusMap& focus, pb::Process& process) const {
+void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& process) const {
   process.set_id(id_);
   process.set_pid(pid_);
   process.set_launcher_rank(launcher_rank_);
   if (departure_) *process.mutable_departure() = *departure_;
+  host_.Describe(details, process);
   for (const auto& [serial, member] : members_) {
     if (member.identified()) member.Describe(focus, *process.add_members());
   }

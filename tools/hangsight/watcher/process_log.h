@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "watcher/host_log.h"
 #include "watcher/member_log.h"
 
 namespace hangsight {
@@ -21,12 +22,14 @@ class ProcessLog {
   // Reads the journal for the last time. `departure` has the cause that the kernel gave, if any.
   void Depart(pb::Departure departure, Instant now);
 
-  void Describe(const FocusMap& focus, pb::Process& process) const;
+  void Describe(const FocusMap& focus, bool details, pb::Process& process) const;
 
   uint64_t id() const { return id_; }
   int pid() const { return pid_; }
   int launcher_rank() const { return launcher_rank_; }
   const std::optional<pb::Departure>& departure() const { return departure_; }
+
+  const HostLog& host() const { return host_; }
 
   // By serial.
   std::map<uint32_t, MemberLog>& members() { return members_; }
@@ -43,6 +46,7 @@ class ProcessLog {
   std::shared_ptr<const journal::Journal> journal_;
   int launcher_rank_ = -1;
   std::optional<pb::Departure> departure_;
+  HostLog host_;
   std::map<uint32_t, MemberLog> members_;
   std::vector<uint32_t> serial_in_slot_;
   uint64_t next_record_ = 0;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "report/saved.h"
+#include "watcher/process_state.h"
 
 namespace hangsight {
 namespace {
@@ -35,6 +36,12 @@ pb::Node NewIdentity() {
   return node;
 }
 
+void Annotate(const pb::Pull&, pb::Node& node) {
+  for (pb::Process& process : *node.mutable_processes()) {
+    process.set_stopped(!process.has_departure() && IsStopped(process.pid()));
+  }
+}
+
 }  // namespace
 
 Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int listener)
@@ -57,7 +64,7 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
       announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_),
       coverage_notice_(settings_.log_level == LogLevel::kInfo),
       follower_(identity_, Patience(settings_.warn_after), ranks_.logs(),
-                std::bind_front(&Watcher::SendToLeader, this)),
+                std::bind_front(&Watcher::SendToLeader, this), Annotate),
       needed_at_(Now()) {
   const int queries = OpenLocalListener(options_.socket + std::string(control::kQuerySuffix));
   if (queries >= 0) mesh_.Listen({}, queries);

@@ -1,0 +1,132 @@
+// Wrappers of the CUDA runtime's waits, and of the calls that say what those wait for.
+//
+// Each is exported only under the symbol versions of the runtimes that we know, and never as the
+// default. So a library reaches its own runtime, and a lookup by name finds nothing that is not
+// there without us.
+
+#include <driver_types.h>
+
+#include "shim/cuda_driver.h"
+#include "shim/host_thread.h"
+#include "shim/launch.h"
+#include "shim/real_runtime.h"
+
+namespace hangsight::shim {
+namespace {
+
+using journal::HostWait;
+using Key = StreamOrder::Key;
+
+template <typename Work>
+void WithOrder(Work work) {
+  if (thread_state.inside_hook) return;
+  WithShim([&](Shim& shim) {
+    if (shim.stream_order.has_launches()) work(shim);
+  });
+}
+
+// `begin` is given the scope to fill in.
+template <typename Forward, typename Begin>
+cudaError_t Wait(Forward forward, Begin begin) {
+  HostWaitScope scope;
+  WithOrder([&](Shim& shim) {
+    if (!ThreadEnlisted()) return;
+    shim.journal.waits_seen.store(1, std::memory_order_relaxed);
+    begin(scope, shim.stream_order);
+  });
+  return forward();
+}
+
+template <typename Forward>
+cudaError_t WaitForStream(Forward forward, HostWait wait, cudaStream_t stream) {
+  return Wait(forward, [&](HostWaitScope& scope, const StreamOrder& order) {
+    scope.Begin(wait, order.Of(Key::OfStream(stream)));
+  });
+}
+
+template <typename Forward>
+cudaError_t WaitForEvent(Forward forward, cudaEvent_t event) {
+  return Wait(forward, [&](HostWaitScope& scope, const StreamOrder& order) {
+    scope.Begin(HostWait::kEvent, order.Of(Key::OfEvent(event)));
+  });
+}
+
+template <typename Forward>
+cudaError_t WaitForDevice(Forward forward) {
+  return Wait(forward, [](HostWaitScope& scope, const StreamOrder&) {
+    scope.Begin(HostWait::kDevice, {}, CurrentDevice());
+  });
+}
+
+template <typename Forward>
+cudaError_t Copy(Forward forward, cudaMemcpyKind kind, cudaStream_t stream) {
+  const bool to_host = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDefault;
+  return to_host ? WaitForStream(forward, HostWait::kCopy, stream) : forward();
+}
+
+template <typename Forward>
+cudaError_t Record(Forward forward, cudaEvent_t event, cudaStream_t stream) {
+  const cudaError_t result = forward();
+  if (result != cudaSuccess) return result;
+  WithOrder(
+      [&](Shim& shim) { shim.stream_order.Recorded(Key::OfEvent(event), Key::OfStream(stream)); });
+  return result;
+}
+
+template <typename Forward>
+cudaError_t Await(Forward forward, cudaStream_t stream, cudaEvent_t event) {
+  const cudaError_t result = forward();
+  if (result != cudaSuccess) return result;
+  WithOrder(
+      [&](Shim& shim) { shim.stream_order.Awaited(Key::OfStream(stream), Key::OfEvent(event)); });
+  return result;
+}
+
+// Forgotten first: another thread may be given the same handle as soon as it is free.
+template <typename Forward>
+cudaError_t Destroy(Forward forward, const void* handle) {
+  WithOrder(
+      [&](Shim& shim) { shim.stream_order.Destroyed({reinterpret_cast<uintptr_t>(handle)}); });
+  return forward();
+}
+
+}  // namespace
+}  // namespace hangsight::shim
+
+using namespace hangsight::shim;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and parameter lists.
+#define WRAP_VERSION(tag, version, name, parameters, arguments, body)                         \
+  extern "C" [[gnu::visibility("default")]] cudaError_t hangsight_##tag##_##name parameters { \
+    static std::atomic<void*> cached;                                                         \
+    const auto real =                                                                         \
+        reinterpret_cast<cudaError_t(*) parameters>(RuntimeFunction(cached, #name, version)); \
+    if (real == nullptr) return cudaErrorSharedObjectSymbolNotFound;                          \
+    const auto forward = [&] { return real arguments; };                                      \
+    return body;                                                                              \
+  }                                                                                           \
+  asm(".symver hangsight_" #tag "_" #name "," #name "@" version)
+
+#define WRAP(...)                                      \
+  WRAP_VERSION(v11, "libcudart.so.11.0", __VA_ARGS__); \
+  WRAP_VERSION(v12, "libcudart.so.12", __VA_ARGS__);   \
+  WRAP_VERSION(v13, "libcudart.so.13", __VA_ARGS__)
+// NOLINTEND(bugprone-macro-parentheses)
+
+WRAP(cudaStreamSynchronize, (cudaStream_t stream), (stream),
+     WaitForStream(forward, HostWait::kStream, stream));
+WRAP(cudaEventSynchronize, (cudaEvent_t event), (event), WaitForEvent(forward, event));
+WRAP(cudaDeviceSynchronize, (), (), WaitForDevice(forward));
+WRAP(cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind kind),
+     (to, from, size, kind), Copy(forward, kind, nullptr));
+WRAP(cudaMemcpyAsync,
+     (void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream),
+     (to, from, size, kind, stream), Copy(forward, kind, stream));
+WRAP(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), (event, stream),
+     Record(forward, event, stream));
+WRAP(cudaEventRecordWithFlags, (cudaEvent_t event, cudaStream_t stream, unsigned int flags),
+     (event, stream, flags), Record(forward, event, stream));
+WRAP(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned int flags),
+     (stream, event, flags), Await(forward, stream, event));
+WRAP(cudaStreamDestroy, (cudaStream_t stream), (stream), Destroy(forward, stream));
+WRAP(cudaEventDestroy, (cudaEvent_t event), (event), Destroy(forward, event));

@@ -1,0 +1,82 @@
+#include "shim/host_thread.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <string_view>
+#include <utility>
+
+namespace hangsight::shim {
+namespace {
+
+struct Enlistment {
+  journal::Thread* slot;  // Null if all were taken.
+  int32_t id;
+  uint8_t autograd;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Enlistment self{};
+
+void ShowRunning() {
+  self.slot->info.Store({.id = self.id, .autograd = self.autograd});
+}
+
+void OnThreadExit(void*) {
+  if (journal::Thread* slot = std::exchange(self, {}).slot) {
+    slot->info.Store({});
+    slot->taken = false;
+  }
+}
+
+void ReleaseAtThreadExit() {
+  static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
+    pthread_key_t made{};
+    return pthread_key_create(&made, OnThreadExit) == 0 ? std::optional(made) : std::nullopt;
+  }();
+  if (key) pthread_setspecific(*key, &self);
+}
+
+bool IsAutogradThread() {
+  std::array<char, 17> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()).starts_with("pt_autograd");
+}
+
+}  // namespace
+
+int32_t EnlistThread(journal::Journal& journal) {
+  if (self.id != 0) return self.id;
+  self = {.id = gettid(), .autograd = static_cast<uint8_t>(IsAutogradThread())};
+  uint32_t position = 0;
+  while (position < journal::kThreads && journal.threads[position].taken.exchange(true)) ++position;
+  if (position < journal::kThreads) {
+    self.slot = &journal.threads[position];
+    ShowRunning();
+    ReleaseAtThreadExit();
+  }
+  uint32_t used = journal.threads_used;
+  while (used <= position && !journal.threads_used.compare_exchange_weak(used, position + 1)) {
+  }
+  return self.id;
+}
+
+bool ThreadEnlisted() {
+  return self.slot != nullptr;
+}
+
+void ForgetThread() {
+  self = {};
+}
+
+void HostWaitScope::Begin(journal::HostWait wait, const journal::Dependencies& on, int device) {
+  if (self.slot == nullptr) return;
+  begun_ = true;
+  self.slot->info.Store({self.id, device, wait, self.autograd, Now(), on});
+}
+
+HostWaitScope::~HostWaitScope() {
+  if (begun_ && self.slot != nullptr) ShowRunning();
+}
+
+}  // namespace hangsight::shim
