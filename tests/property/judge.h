@@ -1,0 +1,24 @@
+// Holds what the leader reported against what really happened.
+#pragma once
+
+#include "property/oracle.h"
+#include "property/watchers.h"
+
+namespace hangsight::sim {
+
+struct Verdict {
+  // The first breach of each rule, by the rule's name.
+  std::map<std::string, std::string> breaches;
+
+  // Of the reports as they stood at the end.
+  int findings = 0;
+  bool guilty_named = false;
+  bool proven = false;
+};
+
+Verdict Judge(const Fault& fault, const Truth& truth, const std::vector<SentReport>& reports);
+
+// Its kind and culprits as the user is shown them, and its state.
+std::string FindingLine(const pb::Finding& finding);
+
+}  // namespace hangsight::sim

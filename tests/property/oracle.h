@@ -1,0 +1,35 @@
+// What really becomes of a job, learnt by running it to its end with nobody watching.
+#pragma once
+
+#include <string>
+
+#include "property/fault.h"
+
+namespace hangsight::sim {
+
+struct Truth {
+  // When nothing more happens, short of an endless sleep, kernel or outage coming to its end.
+  Instant still_at{};
+
+  // At that time.
+  Ranks alive;
+  Ranks waiting;   // They have a call that is not finished.
+  Ranks in_cycle;  // A call of theirs waits, through other ranks, for itself.
+  // They would be in a cycle, if the CUDA waits that the shim cannot see were of the worst kind.
+  Ranks may_be_in_cycle;
+  bool calls_differ = false;
+  Duration longest_wait{};  // Among the calls that finished.
+  std::string positions;    // Where each live rank is, for people.
+
+  // They never leave, even after the endless things have ended.
+  Ranks doomed;
+
+  // When more than half of an added call's participants had left its communicator.
+  Instant outvoted_at = Instant::max();
+};
+
+Truth RunToTheEnd(const Program& program, const Fault& fault, uint64_t seed);
+
+std::string TruthText(const Truth& truth);
+
+}  // namespace hangsight::sim
