@@ -47,7 +47,7 @@ journal::Journal& MapJournal(const Descriptor& file) {
       mmap(nullptr, sizeof(journal::Journal), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) Fail("cannot map the journal");
   auto& journal = *static_cast<journal::Journal*>(memory);
-  journal.launcher_rank = -1;
+  journal.launcher_rank = LauncherRank();
   journal.exit_status = -1;
   return journal;
 }

@@ -38,12 +38,15 @@ add_layer(model
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
-  SOURCES absence.cpp coverage.cpp departures.cpp diagnose.cpp evidence.cpp history.cpp
-    mismatch.cpp outcome.cpp proof.cpp stalls.cpp tracker.cpp victims.cpp
+  SOURCES absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
+    diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
+    knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp stalls.cpp tracker.cpp
+    traits.cpp victims.cpp wait_graph.cpp
   NEEDS hangsight_model)
 
 add_layer(report
-  SOURCES json.cpp saved.cpp summary.cpp text.cpp words.cpp
+  SOURCES calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
+    summary.cpp table.cpp text.cpp words.cpp
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_layer(net
@@ -54,8 +57,8 @@ target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SO
 add_layer(watcher
   SOURCES announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp follower.cpp
     host_log.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp member_log.cpp
-    membership.cpp mesh.cpp process_log.cpp process_state.cpp shim_link.cpp suspicion.cpp
-    watcher.cpp wire.proto
+    membership.cpp mesh.cpp process_log.cpp process_state.cpp roster.cpp shim_link.cpp
+    suspicion.cpp watcher.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report)
 
 add_executable(hangsight

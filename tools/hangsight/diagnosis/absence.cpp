@@ -14,7 +14,7 @@ bool Still(const End& end, Duration time) {
 }
 
 bool Overdue(const Wait& wait, const Patience& patience) {
-  return wait.end.member->running() && wait.age() - wait.staleness() >= patience.absent;
+  return wait.end.member->running() && wait.lasted() >= patience.absent;
 }
 
 std::vector<End> Missing(const Job& job, const Place& place, const std::vector<Wait>& waits,
@@ -23,7 +23,8 @@ std::vector<End> Missing(const Job& job, const Place& place, const std::vector<W
       waits.begin(), waits.end(), [](const Wait& wait) { return wait.end.member->running(); });
   std::vector<End> missing;
   for (const End& end : job.EndsOf(place.first).seen) {
-    if (end.lane->made() >= place.second) continue;
+    // A stopped process moves no data, even if it has made the call.
+    if ((end.rank().stopped() ? end.lane->finished() : end.lane->made()) >= place.second) continue;
     const auto misses = [&](const Wait& wait) {
       if (!wait.end.member->running()) {
         // After a short wait, only a watchdog or the others' leaving too shows it was no crash.
@@ -38,26 +39,45 @@ std::vector<End> Missing(const Job& job, const Place& place, const std::vector<W
   return missing;
 }
 
-bool WaitsItself(const RankView& rank, const Stalls& stalls, const Patience& patience) {
-  // A rank that is busy in other communicators is nearly always in some brief wait.
-  const Duration brief = std::min<Duration>(std::chrono::seconds(1), patience.absent / 2);
-  for (const MemberView* member : rank.members) {
-    for (const Wait& wait : stalls.Of(*member)) {
-      if (wait.age() - wait.staleness() >= brief) return true;
-    }
+bool AnyOverdue(const std::vector<Wait>& waits, const Patience& patience) {
+  return std::any_of(waits.begin(), waits.end(),
+                     [&](const Wait& wait) { return Overdue(wait, patience); });
+}
+
+// Whether it has long been waiting for ranks that cannot be named: they are not watched, or have
+// made the call behind work that is not.
+bool HeldUpOutOfSight(const Job& job, const Wait& wait, const Patience& patience) {
+  if (!Overdue(wait, patience) || wait.rank().Age(wait.call->reached_ns()) < patience.absent) {
+    return false;
   }
-  return false;
+  const Ends& ends = job.EndsOf(wait.place.first);
+  if (ends.unseen > 0) return job.silent().empty();
+  return !IsLate(wait.end, wait.place.second) &&
+         std::any_of(ends.seen.begin(), ends.seen.end(), [&](const End& end) {
+           return PositionOf(end, wait.place.second) == Position::kQueued &&
+                  end.rank().Age(end.member->data->changed_ns()) >=
+                      patience.absent + patience.brief() + job.skew();
+         });
 }
 
 }  // namespace
 
-std::vector<pb::Finding> FindAbsences(const Job& job, Stalls& stalls, const Patience& patience) {
+std::vector<pb::Finding> FindAbsences(const Job& job, Stalls& stalls, const Roots& roots,
+                                      const RankSet& held_up, const Patience& patience) {
+  const auto excused = [&](const End& end) {
+    const RankView& rank = end.rank();
+    if (rank.stopped() || roots.free_hosts.contains(&rank)) return false;
+    return held_up.contains(rank.number) || !stalls.Lasting(rank, patience).empty();
+  };
   std::vector<pb::Finding> findings;
   for (const auto& [place, waits] : stalls.by_place()) {
-    if (stalls.explained(place)) continue;
+    // Ranks give up on one operation because of a fault in another.
+    if (stalls.wholly_explained(place) ||
+        (stalls.explained(place) && !AnyOverdue(waits, patience))) {
+      continue;
+    }
     std::vector<End> culprits = Missing(job, place, waits, patience);
-    std::erase_if(culprits,
-                  [&](const End& end) { return WaitsItself(end.rank(), stalls, patience); });
+    std::erase_if(culprits, excused);
     if (culprits.empty()) continue;
     pb::Finding finding = FindingAt(job, place, pb::Finding::ABSENT);
     for (const End& end : culprits) AddCulprit(finding, end.rank());
@@ -72,14 +92,11 @@ std::vector<pb::Finding> FindBlamelessAbsence(const Job& job, const Stalls& stal
                                               const Patience& patience) {
   std::vector<pb::Finding> findings;
   for (const auto& [place, waits] : stalls.by_place()) {
-    if (stalls.explained(place)) continue;
-    const auto stuck_here = [&](const Wait& wait) {
-      const int64_t reached = wait.call->reached_ns();
-      return Overdue(wait, patience) && wait.rank().Age(reached) >= patience.absent;
-    };
-    const bool for_unseen =
-        job.EndsOf(place.first).unseen > 0 && std::any_of(waits.begin(), waits.end(), stuck_here);
-    if (!for_unseen && Missing(job, place, waits, patience).empty()) continue;
+    if (stalls.explained(place) || place.first.op == Op::kInit) continue;
+    const bool out_of_sight = std::any_of(waits.begin(), waits.end(), [&](const Wait& wait) {
+      return HeldUpOutOfSight(job, wait, patience);
+    });
+    if (!out_of_sight && Missing(job, place, waits, patience).empty()) continue;
     pb::Finding finding = FindingAt(job, place, pb::Finding::ABSENT);
     AddWaits(finding, waits);
     AddOrMerge(findings, std::move(finding));

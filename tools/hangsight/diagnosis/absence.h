@@ -3,12 +3,13 @@
 #include <vector>
 
 #include "diagnosis/patience.h"
-#include "diagnosis/stalls.h"
+#include "diagnosis/roots.h"
 
 namespace hangsight {
 
-// Long waits for live ranks that are not waiting for anyone themselves.
-std::vector<pb::Finding> FindAbsences(const Job& job, Stalls& stalls, const Patience& patience);
+// Long waits for live ranks that are not waiting for anyone themselves, nor among the `held_up`.
+std::vector<pb::Finding> FindAbsences(const Job& job, Stalls& stalls, const Roots& roots,
+                                      const std::set<int>& held_up, const Patience& patience);
 
 // The long waits that remain: those for ranks that wait elsewhere or are not watched. They give one
 // finding, which blames nobody.

@@ -3,42 +3,16 @@
 #include <utility>
 
 #include "diagnosis/absence.h"
+#include "diagnosis/deadlock.h"
 #include "diagnosis/departures.h"
+#include "diagnosis/details.h"
+#include "diagnosis/divergence.h"
+#include "diagnosis/hardware.h"
+#include "diagnosis/init.h"
+#include "diagnosis/knock_on.h"
 #include "diagnosis/mismatch.h"
-#include "model/findings.h"
 
 namespace hangsight {
-namespace {
-
-// Ranks that wait for a rank that this finding holds up are its victims too, at any remove.
-void AddKnockOnWaits(const Job& job, Stalls& stalls, pb::Finding& finding) {
-  if (finding.waiting().empty()) return;
-  RankSet waiting = SetOf(finding.waiting());
-  RankSet held_up = CulpritsOf(finding);
-  held_up.merge(SetOf(finding.waiting()));
-  held_up.merge(SetOf(finding.victims()));
-  for (bool grew = true; std::exchange(grew, false);) {
-    for (const auto& [place, waits] : stalls.by_place()) {
-      if (stalls.explained(place)) continue;
-      const uint64_t seq = place.second;
-      const std::vector<End>& ends = job.EndsOf(place.first).seen;
-      const auto blocks = [&](const End& end) {
-        const uint64_t done = end.member->running() ? end.lane->made() : end.lane->finished();
-        return done < seq && held_up.contains(end.rank().number);
-      };
-      if (std::none_of(ends.begin(), ends.end(), blocks)) continue;
-      stalls.Explain(place);
-      for (const Wait& wait : waits) {
-        if (!wait.end.member->running()) continue;
-        waiting.insert(wait.rank().number);
-        grew |= held_up.insert(wait.rank().number).second;
-      }
-    }
-  }
-  AddRanks(*finding.mutable_waiting(), waiting);
-}
-
-}  // namespace
 
 std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
   Stalls stalls(job);
@@ -49,15 +23,33 @@ std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
     });
     findings.insert(findings.end(), more.begin(), more.end());
   };
+  // Returns every rank that the findings so far account for.
   const auto add_knock_on_waits = [&] {
-    for (pb::Finding& finding : findings) AddKnockOnWaits(job, stalls, finding);
+    RankSet held_up;
+    for (pb::Finding& finding : findings) {
+      AddKnockOnWaits(job, stalls, finding);
+      held_up.merge(HeldUpBy(finding));
+    }
+    return held_up;
   };
+
+  // These show in one operation, whatever else its ranks wait for.
   add(FindMismatches(job, stalls));
+  add(FindInitContradictions(job, stalls, patience));
   add(FindDepartures(job, stalls, patience));
-  add_knock_on_waits();
-  add(FindAbsences(job, stalls, patience));
+  add(FindUnreachable(job, stalls, patience));
+
+  const Roots roots = FindRoots(WaitGraph(job, stalls, patience));
+  add(FindDeadlocks(job, stalls, roots, patience));
+  add(FindStuckGpus(job, stalls, roots, patience));
+  add(FindStalledTransport(job, stalls, roots, patience));
+  add(FindAbsences(job, stalls, roots, add_knock_on_waits(), patience));
+  add(FindInitWaits(job, stalls, add_knock_on_waits(), patience));
   add_knock_on_waits();
   add(FindBlamelessAbsence(job, stalls, patience));
+
+  AddDivergences(job, findings);
+  for (pb::Finding& finding : findings) AddDetails(job, finding);
   return findings;
 }
 

@@ -5,45 +5,66 @@
 namespace hangsight {
 namespace {
 
-void AddGroups(pb::Finding& finding, const Ends& ends, const Place& place) {
-  std::map<std::pair<bool, uint64_t>, pb::Group*> alike;
-  for (const End& end : ends.seen) {
-    const pb::Call* call = end.Find(place.second);
-    if (call != nullptr && !Stands(end, *call)) call = nullptr;
-    // The two ends of a pair agree by making different calls, and are shown apart.
-    const uint64_t side = place.first.is_pair() ? end.lane->op() : 0;
-    const uint64_t what = call != nullptr ? HashCall(SignatureOf(*call), side) : end.lane->made();
-    pb::Group*& group = alike[{call != nullptr, what}];
-    if (group == nullptr) {
-      group = finding.add_groups();
-      if (call != nullptr) {
-        SetSignature(*group->mutable_call(), SignatureOf(*call));
-      } else {
-        group->set_made(end.lane->made());
-      }
-    }
-    group->add_ranks(end.rank().number);
-  }
-  auto& groups = *finding.mutable_groups();
+constexpr size_t kMaxSitesInGroup = 8;
+
+void SortBySize(google::protobuf::RepeatedPtrField<pb::Group>& groups) {
   for (pb::Group& group : groups) AddRanks(*group.mutable_ranks(), {});
   std::stable_sort(groups.pointer_begin(), groups.pointer_end(), [](const auto* a, const auto* b) {
     return std::pair(a->has_call(), a->ranks_size()) > std::pair(b->has_call(), b->ranks_size());
   });
 }
 
-void InsertCulprit(pb::Finding& finding, const pb::Rank& rank) {
-  auto& culprits = *finding.mutable_culprits();
-  const auto position = std::partition_point(
-      culprits.begin(), culprits.end(), [&](const auto& c) { return c.number() < rank.number(); });
-  if (position != culprits.end() && position->number() == rank.number()) return;
-  const auto index = position - culprits.begin();
-  *culprits.Add() = rank;
-  std::rotate(culprits.pointer_begin() + index, culprits.pointer_end() - 1, culprits.pointer_end());
+// Calls from different places can match, so sites divide a group only for display.
+void AddSites(pb::Group& group, const std::map<uint64_t, RankSet>& by_site) {
+  if (by_site.empty()) return;
+  for (const auto& [site, ranks] : by_site) {
+    pb::Group& part = *group.add_by_site();
+    part.mutable_call()->set_site(site);
+    AddRanks(*part.mutable_ranks(), ranks);
+  }
+  SortBySize(*group.mutable_by_site());
+  group.mutable_call()->set_site(group.by_site(0).call().site());
+  if (by_site.size() == 1 || by_site.size() > kMaxSitesInGroup) group.clear_by_site();
+}
+
+void AddGroups(pb::Finding& finding, const Ends& ends, const Place& place,
+               const Distinguish& distinguish) {
+  std::map<std::pair<uint64_t, std::string>, pb::Group*> alike;
+  std::map<pb::Group*, std::map<uint64_t, RankSet>> sites;
+  for (const End& end : ends.seen) {
+    const pb::Call* call = end.Find(place.second);
+    if (call != nullptr && !Stands(end, *call)) call = nullptr;
+    pb::Group traits;
+    if (distinguish) distinguish(end, traits);
+    if (call == nullptr) traits.set_made(end.lane->made());
+    // The two ends of a pair agree by making different calls, and are shown apart.
+    const uint64_t side = place.first.is_pair() ? end.lane->op() : 0;
+    const uint64_t what = call != nullptr ? HashCall(SignatureOf(*call), side) : 0;
+    pb::Group*& group = alike[{what, traits.SerializeAsString()}];
+    if (group == nullptr) {
+      *(group = finding.add_groups()) = traits;
+      const pb::Call* last = end.lane->made() < place.second ? end.Find(end.lane->made()) : nullptr;
+      if (call != nullptr) *group->mutable_call() = Outline(*call);
+      if (last != nullptr) *group->mutable_last() = Outline(*last);
+    }
+    group->add_ranks(end.rank().number);
+    if (call != nullptr) sites[group][call->site()].insert(end.rank().number);
+  }
+  for (pb::Group& group : *finding.mutable_groups()) AddSites(group, sites[&group]);
+  SortBySize(*finding.mutable_groups());
 }
 
 }  // namespace
 
-pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind) {
+pb::Call Outline(const pb::Call& call) {
+  pb::Call outline;
+  SetSignature(outline, SignatureOf(call));
+  outline.set_site(call.site());
+  return outline;
+}
+
+pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind,
+                      const Distinguish& distinguish) {
   const auto& [channel, seq] = place;
   const Ends& ends = job.EndsOf(channel);
   const CommunicatorView& communicator = job.communicators().at(channel.communicator);
@@ -65,18 +86,57 @@ pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind
   finding.set_unseen(ends.unseen);
   for (const End& end : ends.seen) {
     const pb::Member& member = *end.member->data;
-    finding.set_blind_spots(finding.blind_spots() | member.blind_spots());
+    finding.set_blind_spots(finding.blind_spots() | end.member->blind_spots);
     const pb::Call* call = end.Find(seq);
     if (call != nullptr && call->index() > member.marked() && !IsInside(end, *call)) {
       finding.set_unmarked(true);
     }
   }
-  AddGroups(finding, ends, place);
+  AddGroups(finding, ends, place, distinguish);
   return finding;
 }
 
+pb::Link LinkAt(const Job& job, const std::vector<const Wait*>& waits, const RankSet& candidates) {
+  const Wait& first = *waits.front();
+  const auto& [channel, seq] = first.place;
+  pb::Link link;
+  link.set_communicator(first.end.member->communicator->number);
+  link.set_seq(seq);
+  *link.mutable_call() = Outline(*first.call);
+  RankSet ranks;
+  for (const Wait* wait : waits) ranks.insert(wait->rank().number);
+  RankSet awaited;
+  link.set_queued(true);
+  for (const End& end : job.EndsOf(channel).seen) {
+    const int number = end.rank().number;
+    const bool missing = end.lane->made() < seq;
+    const bool late = IsLate(end, seq) || PositionOf(end, seq) == Position::kUnknown;
+    if (!late || !candidates.contains(number) || (ranks.contains(number) && !missing)) continue;
+    awaited.insert(number);
+    if (missing) link.set_queued(false);
+  }
+  AddRanks(*link.mutable_ranks(), ranks);
+  AddRanks(*link.mutable_awaited(), awaited);
+  return link;
+}
+
+const Wait& Oldest(const std::vector<const Wait*>& waits) {
+  return **std::max_element(waits.begin(), waits.end(),
+                            [](const Wait* a, const Wait* b) { return a->age() < b->age(); });
+}
+
+void AddCulprit(pb::Finding& finding, const pb::Rank& rank) {
+  auto& culprits = *finding.mutable_culprits();
+  const auto position = std::partition_point(
+      culprits.begin(), culprits.end(), [&](const auto& c) { return c.number() < rank.number(); });
+  if (position != culprits.end() && position->number() == rank.number()) return;
+  const auto index = position - culprits.begin();
+  *culprits.Add() = rank;
+  std::rotate(culprits.pointer_begin() + index, culprits.pointer_end() - 1, culprits.pointer_end());
+}
+
 void AddCulprit(pb::Finding& finding, const RankView& rank) {
-  InsertCulprit(finding, rank.Describe());
+  AddCulprit(finding, rank.Describe());
 }
 
 void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits) {
@@ -101,6 +161,15 @@ void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits) {
   AddRanks(*finding.mutable_victims(), victims);
 }
 
+void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*>& waits) {
+  std::set<Place> places;
+  for (const Wait* wait : waits) places.insert(wait->place);
+  for (const Place& place : places) {
+    AddWaits(finding, stalls.At(place));
+    stalls.Explain(place);
+  }
+}
+
 void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding) {
   const RankSet culprits = CulpritsOf(finding);
   const auto same = std::find_if(findings.begin(), findings.end(), [&](const pb::Finding& other) {
@@ -114,7 +183,7 @@ void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding) {
   // The operation that is shown is the one with the best evidence, then the oldest.
   const auto weight = [](const pb::Finding& f) { return std::pair(f.proven(), f.waited_ns()); };
   if (weight(finding) > weight(*same)) same->Swap(&finding);
-  for (const pb::Rank& culprit : finding.culprits()) InsertCulprit(*same, culprit);
+  for (const pb::Rank& culprit : finding.culprits()) AddCulprit(*same, culprit);
   AddRanks(*same->mutable_waiting(), SetOf(finding.waiting()));
   AddRanks(*same->mutable_victims(), SetOf(finding.victims()));
   same->mutable_waiters()->MergeFrom(finding.waiters());

@@ -1,18 +1,36 @@
 // Fills in the parts that all findings share.
 #pragma once
 
+#include <functional>
+
 #include "diagnosis/stalls.h"
 #include "model/findings.h"
 
 namespace hangsight {
 
-// A finding about one operation, with its members grouped by what they called, largest first.
-pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind);
+// What a report keeps of a call: its signature and site.
+pb::Call Outline(const pb::Call& call);
 
+// Fills in more of what tells one end's group from another's.
+using Distinguish = std::function<void(const End&, pb::Group&)>;
+
+// A finding about one operation, with its members grouped by what they called, largest first.
+pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind,
+                      const Distinguish& distinguish = nullptr);
+
+// These waits, which are in one operation, and those of the `candidates` that are late for it.
+pb::Link LinkAt(const Job& job, const std::vector<const Wait*>& waits, const RankSet& candidates);
+
+const Wait& Oldest(const std::vector<const Wait*>& waits);
+
+void AddCulprit(pb::Finding& finding, const pb::Rank& rank);
 void AddCulprit(pb::Finding& finding, const RankView& rank);
 
 // Waits of the culprits' own are left out unless they are still running.
 void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits);
+
+// Adds every wait in the operations of these, and marks those as explained.
+void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*>& waits);
 
 // One cause gives one finding: this joins `finding` to an earlier one that shares a culprit.
 void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding);

@@ -1,11 +1,12 @@
 #include "diagnosis/history.h"
 
-#include <optional>
 #include <utility>
 
+#include "diagnosis/details.h"
 #include "diagnosis/diagnose.h"
+#include "diagnosis/divergence.h"
 #include "diagnosis/outcome.h"
-#include "model/findings.h"
+#include "diagnosis/revision.h"
 
 namespace hangsight {
 namespace {
@@ -15,130 +16,24 @@ using pb::Finding;
 
 constexpr int kMaxFindings = 64;
 
-// A rank that is absent again and again is worth another word only for a much longer wait.
-constexpr int kLongerWait = 10;
-
+// How long a new finding is kept back, since its evidence is likely to improve.
 Duration HoldTime(const Finding& finding) {
   // Most ranks that tear down are about to exit, and how they exit says more.
   if (finding.kind() == Finding::TEARDOWN) return 700ms;
-  if (finding.proven() || finding.completed() || finding.kind() == Finding::ABSENT) return 0ms;
+  if (finding.proven() || finding.completed() || IsLongWait(finding)) return 0ms;
   // The launcher is about to kill the ranks that could print it.
-  if (finding.kind() == Finding::GONE) return 40ms;
+  if (finding.kind() == Finding::GONE || finding.kind() == Finding::INIT) return 40ms;
   return finding.at_or_before() ? 600ms : 450ms;
 }
 
-bool IsMismatch(const Finding& finding) {
-  return finding.kind() == Finding::MISMATCH;
-}
-
-bool SameChannel(const Finding& a, const Finding& b) {
-  return Channel::Of(a.channel()) == Channel::Of(b.channel());
-}
-
-bool Same(const Finding& known, const Finding& fresh) {
-  if (IsMismatch(known) != IsMismatch(fresh)) return false;
-  if (IsMismatch(known)) {
-    // A mismatch that completes tends to come back with every step.
-    const bool repeats = known.completed() && known.field() == fresh.field() &&
-                         CulpritsOf(known) == CulpritsOf(fresh);
-    return SameChannel(known, fresh) &&
-           (known.seq() == fresh.seq() || known.at_or_before() || fresh.at_or_before() || repeats);
-  }
-  if (known.culprits().empty() || fresh.culprits().empty()) {
-    return Overlap(SetOf(known.waiting()), SetOf(fresh.waiting())) &&
-           (!known.resolved() || known.culprits_size() == fresh.culprits_size());
-  }
-  return Overlap(CulpritsOf(known), CulpritsOf(fresh));
-}
-
-// Whether `known` already had ranks waiting in the operation of `fresh`.
-bool Covers(const Finding& known, const Finding& fresh) {
-  return std::any_of(known.waiters().begin(), known.waiters().end(), [&](const pb::Waiter& waiter) {
-    return Channel::Of(waiter.channel()) == Channel::Of(fresh.channel()) &&
-           waiter.seq() == fresh.seq();
-  });
-}
-
-// Whether `fresh`, which is about the same fault, should replace `known`.
-bool Supersedes(const Finding& fresh, const Finding& known) {
-  if (fresh.at_or_before()) return false;
-  if (known.resolved()) {
-    return HasLiveWaiter(fresh) || (known.kind() == Finding::ABSENT && !Covers(known, fresh));
-  }
-  if (known.at_or_before()) return fresh.proven() || fresh.seq() <= known.seq();
-  if (known.completed()) return fresh.proven();
-  // Part of the job has dropped out of sight.
-  return fresh.unseen() <= known.unseen() &&
-         (!fresh.culprits().empty() || known.culprits().empty());
-}
-
-void Announce(Finding& finding, Finding::News news) {
-  finding.set_news(news);
-  finding.set_news_count(finding.news_count() + 1);
-  if (news == Finding::REPORT) finding.set_announced_wait_ns(finding.waited_ns());
-}
-
-std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) {
-  const bool new_culprit = !Includes(CulpritsOf(known), CulpritsOf(fresh));
-  // More ranks that leave in the same way are worth a line.
-  const bool joins = !IsMismatch(fresh) && fresh.kind() == known.kind() && !known.resolved() &&
-                     !known.culprits().empty();
-  if (new_culprit && joins) return Finding::UPDATE;
-  if (new_culprit || known.at_or_before() || known.completed()) return Finding::REPORT;
-  if (fresh.kind() == Finding::ABSENT && known.kind() == Finding::ABSENT) {
-    const bool unannounced = known.news() == Finding::ENDING;
-    const bool longer = fresh.waited_ns() / kLongerWait >= known.announced_wait_ns();
-    return unannounced && (longer || !fresh.victims().empty()) ? std::optional(Finding::REPORT)
-                                                               : std::nullopt;
-  }
-  if (known.resolved() || known.kind() == Finding::ABSENT) return Finding::REPORT;
-  if (fresh.completed()) return Finding::ENDING;
-  if (fresh.kind() != known.kind() || (fresh.proven() && !known.proven())) return Finding::UPDATE;
-  return std::nullopt;
-}
-
-void AddVictims(Finding& finding, const RankSet& victims) {
-  RankSet all = SetOf(finding.victims());
-  all.insert(victims.begin(), victims.end());
-  // A culprit that has left is no victim, unless it also waits.
-  const RankSet waiting = SetOf(finding.waiting());
-  for (const int culprit : CulpritsOf(finding)) {
-    if (!waiting.contains(culprit)) all.erase(culprit);
-  }
-  finding.mutable_victims()->Assign(all.begin(), all.end());
-}
-
-void Refresh(Finding& known, Finding fresh) {
-  if (!Supersedes(fresh, known)) return;
-  // Ranks take their evidence with them as they give up.
-  const bool dissolving = !known.victims().empty() || !fresh.victims().empty();
-  if (dissolving && !known.resolved() && !fresh.completed()) {
-    // Whoever was waiting is a victim, whatever its leaving looks like afterwards.
-    RankSet added = CulpritsOf(fresh);
-    for (const int culprit : CulpritsOf(known)) added.erase(culprit);
-    const bool blames_waiter = !IsMismatch(fresh) && Overlap(added, SetOf(known.waiting()));
-    const bool shifts = !HasLiveWaiter(fresh) && CulpritsOf(fresh) != CulpritsOf(known);
-    if (!known.culprits().empty() && (blames_waiter || shifts)) {
-      AddVictims(known, SetOf(fresh.victims()));
-      return;
-    }
-    AddRanks(*fresh.mutable_waiting(), SetOf(known.waiting()));
-    AddVictims(fresh, SetOf(known.victims()));
-    fresh.set_proven(fresh.proven() || known.proven());
-  }
-  // Proof is as fresh as the last look at a GPU, but it does not lapse while the same wait lasts.
-  if (SameChannel(fresh, known) && fresh.seq() == known.seq() && !fresh.completed() &&
-      fresh.blind_spots() == 0) {
-    fresh.set_proven(fresh.proven() || known.proven());
-  }
-  const auto news = NewsIn(fresh, known);
-  fresh.set_id(known.id());
-  fresh.set_news(known.news());
-  fresh.set_news_count(known.news_count());
-  fresh.set_speaker(known.speaker());
-  fresh.set_announced_wait_ns(known.announced_wait_ns());
-  known = std::move(fresh);
-  if (news) Announce(known, *news);
+// How long it is kept back for the history, sites and stacks that the next pulls will bring.
+Duration TimeForDetails(const Finding& finding) {
+  constexpr Duration kOnePull = 1ms;
+  const bool job_is_ending =
+      !finding.victims().empty() || (finding.kind() == Finding::GONE && !MayHaveDiverged(finding));
+  if (job_is_ending) return 0ms;
+  if (finding.stacks().empty() && IsLongWait(finding) && !StacksWanted(finding).empty()) return 2s;
+  return HasPendingSite(finding) ? 500ms : kOnePull;
 }
 
 void Settle(Finding& finding, const Job& job, const Patience& patience) {
@@ -240,14 +135,14 @@ Finding* History::Known(const Finding& fresh) {
 
 // Whether it only blames ranks that an earlier finding holds up.
 bool History::Explained(const Finding& fresh) {
-  if (IsMismatch(fresh)) return false;
+  if (IsMismatch(fresh) || (fresh.proven() && !IsDeparture(fresh))) return false;
   const RankSet blamed = fresh.culprits().empty() ? SetOf(fresh.waiting()) : CulpritsOf(fresh);
   for (Finding& known : *report_.mutable_findings()) {
     // Ranks that rebuilt leave their old waits behind, and those are no news.
     const bool stands =
         known.resolved() ? !HasLiveWaiter(fresh) && !known.victims().empty() : !known.completed();
     if (!stands || !Includes(SetOf(known.waiting()), blamed)) continue;
-    if (fresh.kind() != Finding::ABSENT) AddVictims(known, blamed);
+    if (IsDeparture(fresh)) AddVictims(known, blamed);
     return true;
   }
   return false;
@@ -259,7 +154,7 @@ void History::Admit(std::vector<Finding> unknown, Instant now) {
     const auto same = std::find_if(earlier.begin(), earlier.end(),
                                    [&](const Held& held) { return Same(held.finding, fresh); });
     const Instant since = same != earlier.end() ? same->since : now;
-    if (now - since >= HoldTime(fresh)) {
+    if (now - since >= std::max(HoldTime(fresh), TimeForDetails(fresh))) {
       Publish(std::move(fresh));
     } else {
       held_.push_back({std::move(fresh), since});

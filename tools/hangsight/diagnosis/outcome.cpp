@@ -44,6 +44,10 @@ bool WentAhead(const Job& job, const pb::Finding& finding, const Patience& patie
   if (finding.kind() == pb::Finding::MISMATCH) {
     return EveryEnd(job.EndsOf(Channel::Of(finding.channel())), &pb::Lane::finished, finding.seq());
   }
+  if (finding.kind() == pb::Finding::UNREACHABLE) {
+    const Ends& ends = job.EndsOf(Channel::Of(finding.channel()));
+    if (ends.unseen == 0 && !ends.seen.empty()) return true;
+  }
   return !waiters.empty() && std::all_of(waiters.begin(), waiters.end(), [&](const auto& waiter) {
     return Released(job, finding, waiter, patience);
   });

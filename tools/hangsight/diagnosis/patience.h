@@ -14,6 +14,8 @@ struct Patience {
         other(warn_after.value_or(std::chrono::seconds(10))) {}
 
   Duration least() const { return std::min(absent, other); }
+  // A rank that is busy in some communicator is nearly always in a wait shorter than this.
+  Duration brief() const { return std::min<Duration>(std::chrono::seconds(1), absent / 2); }
 
   Duration absent;
   Duration other;

@@ -9,22 +9,18 @@ namespace {
 
 using Evidence = Wait::Evidence;
 
-// Time enough for an operation to finish once everyone is there, even over a poor network.
+constexpr Duration kLatency = std::chrono::milliseconds(200);
+
+// Connecting to a peer, or handing it a small message, can be slow without needing its call.
+constexpr Duration kUnaidedTime = std::chrono::seconds(2);
+
+// Time enough for an operation to finish once everyone is there.
 Duration SettleTime(const Job& job, const Wait& wait) {
-  constexpr Duration kLatency = std::chrono::milliseconds(200);
-  constexpr double kSlowBytesPerSecond = 100e6;
-  const Signature call = SignatureOf(*wait.call);
-  const bool per_member = call.op == Op::kReduceScatter || call.op == Op::kAllGather ||
-                          call.op == Op::kAllToAll || call.op == Op::kGather ||
-                          call.op == Op::kScatter;
-  const double bytes =
-      static_cast<double>(Bytes(call)) * (per_member ? wait.end.member->communicator->size : 1);
-  const std::chrono::duration<double> transfer(std::min(bytes / kSlowBytesPerSecond, 3600.0));
-  return kLatency + std::chrono::duration_cast<Duration>(transfer) + job.skew() + wait.staleness();
+  return kLatency + TransferTime(wait) + job.skew() + wait.staleness();
 }
 
 bool Blind(const End& end) {
-  return end.member->data->blind_spots() != 0;
+  return end.member->blind_spots != 0;
 }
 
 // How long ago this end got to the call, on its GPU or blocked inside it. Nothing if it has not.
@@ -81,12 +77,25 @@ bool FitsInBuffers(const End& end, const pb::Call& call) {
 
 }  // namespace
 
+Duration TransferTime(const Wait& wait) {
+  constexpr double kSlowBytesPerSecond = 100e6;
+  const Signature call = SignatureOf(*wait.call);
+  const bool per_member = call.op == Op::kReduceScatter || call.op == Op::kAllGather ||
+                          call.op == Op::kAllToAll || call.op == Op::kGather ||
+                          call.op == Op::kScatter;
+  const double bytes =
+      static_cast<double>(Bytes(call)) * (per_member ? wait.end.member->communicator->size : 1);
+  const std::chrono::duration<double> transfer(std::min(bytes / kSlowBytesPerSecond, 3600.0));
+  return std::chrono::duration_cast<Duration>(transfer);
+}
+
 Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& leaver) {
   const uint64_t seq = wait.place.second;
   const MemberView& member = *leaver.member;
   if (leaver.lane->finished() >= seq) return Need::kNone;
   const bool made = leaver.lane->made() >= seq;
-  const bool blind = Blind(wait.end) || Blind(leaver);
+  // An init fails by itself when it loses a member, which releases the others.
+  const bool blind = Blind(wait.end) || Blind(leaver) || wait.place.first.op == Op::kInit;
   const bool seen = wait.evidence != Evidence::kPresumed;
 
   if (!made && DependsOn(wait, leaver)) {
@@ -121,6 +130,46 @@ bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place) {
   return std::any_of(waits.begin(), waits.end(), [&](const Wait& wait) {
     return wait.end.member->running() && Settled(job, stalls, wait);
   });
+}
+
+CycleRules::CycleRules(const Job& job, const Stalls& stalls) : job_(job) {
+  Duration stalest{};
+  for (const auto& [place, waits] : stalls.by_place()) {
+    for (const Wait& wait : waits) {
+      if (wait.end.member->running() && ArrivalIsVisible(wait.end)) {
+        stalest = std::max(stalest, wait.staleness());
+      }
+    }
+  }
+  stillness_ = kLatency + job.skew() + stalest;
+}
+
+bool CycleRules::WaitHolds(const Wait& wait) const {
+  // A non-blocking init holds no thread, and looks the same.
+  return wait.evidence != Evidence::kPresumed && wait.place.first.op != Op::kInit &&
+         ArrivalIsVisible(wait.end) && wait.age() >= stillness_;
+}
+
+bool CycleRules::NeedsLateEnds(const std::vector<const Wait*>& launch) const {
+  return std::all_of(launch.begin(), launch.end(), [&](const Wait* wait) {
+    const bool inside = wait->evidence == Evidence::kInside;
+    // NCCL also blocks the host when its queue is full.
+    if (inside && wait->end.member->data->pending_first() != 0) return false;
+    const bool unaided = inside || FitsInBuffers(wait->end, *wait->call);
+    const Duration needed = stillness_ + (unaided ? kUnaidedTime : TransferTime(*wait));
+    return WaitHolds(*wait) && SinceArrival(wait->end, wait->place.second) &&
+           job_.EndsOf(wait->place.first).unseen == 0 &&
+           SinceLastArrival(job_, wait->place) >= needed;
+  });
+}
+
+bool CycleRules::ArrivalIsVisible(const End& end) {
+  return !Blind(end) && !end.rank().stopped();
+}
+
+bool CycleRules::ThreadHolds(const RankView& rank, const pb::Thread& thread) const {
+  return thread.wait() != static_cast<uint32_t>(journal::HostWait::kCopy) &&
+         rank.Age(thread.since_ns()) >= stillness_;
 }
 
 }  // namespace hangsight

@@ -19,4 +19,31 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
 // Whether an operation whose members disagree can no longer complete.
 bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place);
 
+// The time that a call's data may take over a poor network.
+Duration TransferTime(const Wait& wait);
+
+// Which ties of a cycle are forced. Nodes are seen at different moments, so whatever a proof rests
+// on must have lasted across all of them.
+class CycleRules {
+ public:
+  CycleRules(const Job& job, const Stalls& stalls);
+
+  // Whether a launch is surely waiting for the ends that its calls depend on.
+  bool WaitHolds(const Wait& wait) const;
+
+  // Whether a launch that could finish without its late ends, as a small send can, has shown that
+  // it will not.
+  bool NeedsLateEnds(const std::vector<const Wait*>& launch) const;
+
+  // Whether that end can come to an operation only in the ways that we see.
+  static bool ArrivalIsVisible(const End& end);
+
+  // Whether a thread surely stays in its CUDA wait until the work that it waits for is done.
+  bool ThreadHolds(const RankView& rank, const pb::Thread& thread) const;
+
+ private:
+  const Job& job_;
+  Duration stillness_;
+};
+
 }  // namespace hangsight

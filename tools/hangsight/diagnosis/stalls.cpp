@@ -12,11 +12,19 @@ constexpr Duration kRefusalTime = std::chrono::milliseconds(200);
 
 const std::vector<Wait> kNoWaits;
 
+// Whether the marks say that this call is in the oldest unfinished launch, or behind it.
+bool SeenUnfinished(const MemberView& member, const pb::Call& call) {
+  return member.data->pending_first() != 0 && call.index() >= member.data->pending_first() &&
+         (member.blind_spots & journal::kMarksHung) == 0;
+}
+
 std::optional<Evidence> EvidenceFor(const End& end, const pb::Call& call) {
   const pb::Member& member = *end.member->data;
   if (call.seq() <= end.lane->finished() || !Stands(end, call)) return std::nullopt;
+  // Once one member is ready all have joined, and a non-blocking init may only seem unfinished.
+  if (OpOf(call.op()) == Op::kInit && end.member->communicator->ready) return std::nullopt;
   if (IsInside(end, call)) return Evidence::kInside;
-  if (member.pending_first() == 0 || call.index() < member.pending_first()) {
+  if (!SeenUnfinished(*end.member, call)) {
     // A captured call runs only when its graph does, which we do not see.
     if ((member.blind_spots() & journal::kCaptured) != 0) return std::nullopt;
     return Evidence::kPresumed;
@@ -39,6 +47,34 @@ bool IsInside(const End& end, const pb::Call& call) {
 
 bool Stands(const End& end, const pb::Call& call) {
   return !IsInside(end, call) || end.rank().Age(call.made_ns()) >= kRefusalTime;
+}
+
+Position PositionOf(const End& end, uint64_t seq) {
+  if (end.lane->finished() >= seq) return Position::kThere;
+  if (end.lane->made() < seq) return Position::kMissing;
+  const pb::Member& member = *end.member->data;
+  const pb::Call* call = end.Find(seq);
+  // A snapshot has the calls of the oldest unfinished launch.
+  if (call == nullptr) return member.pending_first() != 0 ? Position::kQueued : Position::kUnknown;
+  if (call->reached_ns() != 0 || IsInside(end, *call)) return Position::kThere;
+  if (!SeenUnfinished(*end.member, *call)) return Position::kUnknown;
+  const bool oldest = call->index() <= member.pending_last();
+  return oldest && member.begin_unmarked() ? Position::kUnknown : Position::kQueued;
+}
+
+bool IsLate(const End& end, uint64_t seq) {
+  if (!end.member->running() || end.rank().stopped()) return end.lane->finished() < seq;
+  return PositionOf(end, seq) <= Position::kQueued;
+}
+
+Duration SinceLastArrival(const Job& job, const Place& place) {
+  Duration since = Duration::max();
+  for (const End& end : job.EndsOf(place.first).seen) {
+    if (const pb::Call* call = end.Find(place.second)) {
+      since = std::min(since, end.rank().Age(std::max(call->made_ns(), call->reached_ns())));
+    }
+  }
+  return since;
 }
 
 bool DependsOn(const Wait& wait, const End& other) {
@@ -95,6 +131,16 @@ void Stalls::Collect(const Job& job, const MemberView& member) {
       if (evidence == Evidence::kPresumed) break;
     }
   }
+}
+
+std::vector<const Wait*> Stalls::Lasting(const RankView& rank, const Patience& patience) const {
+  std::vector<const Wait*> waits;
+  for (const MemberView* member : rank.members) {
+    for (const Wait& wait : Of(*member)) {
+      if (wait.lasted() >= patience.brief()) waits.push_back(&wait);
+    }
+  }
+  return waits;
 }
 
 const std::vector<Wait>& Stalls::At(const Place& place) const {

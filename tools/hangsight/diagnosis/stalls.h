@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "diagnosis/patience.h"
 #include "model/job.h"
 
 namespace hangsight {
@@ -26,12 +27,30 @@ struct Wait {
   Duration age() const { return rank().Age(call->made_ns()); }
   // How old the latest sight of it unfinished is.
   Duration staleness() const;
+  // For how long it is known to have lasted.
+  Duration lasted() const { return age() - staleness(); }
 };
 
 // A call that NCCL has not returned from may yet be refused, and then was never made.
 bool Stands(const End& end, const pb::Call& call);
 
 bool IsInside(const End& end, const pb::Call& call);
+
+// How far an end is from an operation.
+enum class Position {
+  kMissing,  // It has not made the call.
+  kQueued,   // Its GPU has earlier work to do.
+  kUnknown,  // It has made the call, and no mark says more.
+  kThere,    // It is in the operation, or past it.
+};
+
+Position PositionOf(const End& end, uint64_t seq);
+
+// Whether the operation still lacks that end, for all that can be seen.
+bool IsLate(const End& end, uint64_t seq);
+
+// How long ago any end last made that call or reached it.
+Duration SinceLastArrival(const Job& job, const Place& place);
 
 // Whether the call cannot finish, however small, until that other end has made its own.
 bool DependsOn(const Wait& wait, const End& other);
@@ -44,16 +63,26 @@ class Stalls {
   const std::vector<Wait>& At(const Place& place) const;
   const std::vector<Wait>& Of(const MemberView& member) const;
 
+  // Its waits that have lasted too long to be those of a rank that is busy elsewhere.
+  std::vector<const Wait*> Lasting(const RankView& rank, const Patience& patience) const;
+
   // A finding accounts for this one, so no other should.
-  void Explain(const Place& place) { explained_.insert(place); }
+  void Explain(const Place& place) { explained_[place] = Account::kWhole; }
+  // It waits for a finding's victims. It may wait for somebody else as well.
+  void ExplainInPart(const Place& place) { explained_.emplace(place, Account::kPart); }
   bool explained(const Place& place) const { return explained_.contains(place); }
+  bool wholly_explained(const Place& place) const {
+    return explained(place) && explained_.at(place) == Account::kWhole;
+  }
 
  private:
+  enum class Account { kPart, kWhole };
+
   void Collect(const Job& job, const MemberView& member);
 
   std::map<Place, std::vector<Wait>> by_place_;
   std::map<const MemberView*, std::vector<Wait>> by_member_;
-  std::set<Place> explained_;
+  std::map<Place, Account> explained_;
 };
 
 }  // namespace hangsight

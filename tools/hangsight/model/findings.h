@@ -21,10 +21,39 @@ inline void AddRanks(RankList& list, RankSet ranks) {
   list.Assign(ranks.begin(), ranks.end());
 }
 
+using Ranks = google::protobuf::RepeatedPtrField<pb::Rank>;
+
+inline RankSet SetOf(const Ranks& ranks) {
+  RankSet numbers;
+  for (const pb::Rank& rank : ranks) numbers.insert(rank.number());
+  return numbers;
+}
+
+// Of its symptom, if it has a divergence.
 inline RankSet CulpritsOf(const pb::Finding& finding) {
-  RankSet ranks;
-  for (const pb::Rank& rank : finding.culprits()) ranks.insert(rank.number());
-  return ranks;
+  return SetOf(finding.culprits());
+}
+
+// The culprits that users are shown.
+inline const Ranks& Blamed(const pb::Finding& finding) {
+  return finding.has_divergence() ? finding.divergence().culprits() : finding.culprits();
+}
+
+inline bool IsMismatch(const pb::Finding& finding) {
+  return finding.kind() == pb::Finding::MISMATCH;
+}
+
+inline bool IsDeparture(const pb::Finding& finding) {
+  return finding.kind() == pb::Finding::GONE || finding.kind() == pb::Finding::TEARDOWN;
+}
+
+// Whether all that it shows is a long wait, which may be legal.
+inline bool IsLongWait(const pb::Finding& finding) {
+  if (finding.kind() == pb::Finding::INIT) {
+    return finding.init_fault() == pb::Finding::STALLED ||
+           finding.init_fault() == pb::Finding::NOT_JOINED;
+  }
+  return !IsMismatch(finding) && !IsDeparture(finding) && !finding.proven();
 }
 
 template <typename Set>

@@ -9,6 +9,26 @@ namespace {
 
 using journal::State;
 
+// The shim asks the driver about unfinished work many times a second.
+bool DriverHangs(const MemberView& member) {
+  constexpr Duration kLongestQuery = std::chrono::seconds(2);
+  const pb::Member& data = *member.data;
+  const RankView& rank = *member.rank;
+  if (!member.running() || rank.stopped() || rank.Age(data.polled_ns()) < kLongestQuery ||
+      (data.blind_spots() & journal::kMarksFailed) != 0) {
+    return false;
+  }
+  for (const pb::Lane& lane : data.lanes()) {
+    for (const pb::Call& call : lane.calls()) {
+      const bool marked = call.index() != 0 && call.index() <= data.marked();
+      if (marked && call.seq() > lane.finished() && rank.Age(call.made_ns()) >= kLongestQuery) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 bool DrivesSeveralGpus(const pb::Process& process) {
   std::map<uint64_t, int> device_in;
   for (const pb::Member& member : process.members()) {
@@ -71,6 +91,7 @@ pb::Rank RankView::Describe() const {
   rank.set_device(device);
   rank.set_process(process->id());
   rank.set_node(node->id());
+  rank.set_stopped(stopped());
   if (!alive()) *rank.mutable_departure() = process->departure();
   return rank;
 }
@@ -88,10 +109,10 @@ const pb::Call* End::Find(uint64_t seq) const {
   return found != lane->calls().end() && found->seq() == seq ? &*found : nullptr;
 }
 
-Job::Job(const std::vector<Source>& sources, Duration skew) : skew_(skew) {
+Job::Job(const std::vector<Source>& sources, const pb::Snapshot& snapshot) : snapshot_(snapshot) {
   for (const Source& source : sources) AddProcess(source);
   IndexCommunicators();
-  NumberRanks();
+  FindSilentRanks(NumberRanks());
 }
 
 void Job::AddProcess(const Source& source) {
@@ -110,9 +131,12 @@ void Job::AddProcess(const Source& source) {
       MemberView& member = members_.emplace_back(MemberView{&data, rank, &communicator});
       for (const pb::Lane& lane : data.lanes())
         member.lanes[{OpOf(lane.op()), lane.peer()}] = &lane;
+      member.blind_spots = data.blind_spots();
+      if (DriverHangs(member)) member.blind_spots |= journal::kMarksHung;
       rank->members.push_back(&member);
       communicator.claims.push_back(&member);
       communicator.size = std::max(communicator.size, data.size());
+      communicator.ready |= data.ready_ns() != 0;
     }
   }
 }
@@ -136,12 +160,12 @@ void Job::IndexCommunicators() {
   largest_ = in_order.begin()->second;
 }
 
-void Job::NumberRanks() {
+bool Job::NumberRanks() {
   std::set<int> from_launcher;
   for (const RankView& rank : ranks_) from_launcher.insert(rank.process->launcher_rank());
   if (from_launcher.size() == ranks_.size() && *from_launcher.begin() >= 0) {
     for (RankView& rank : ranks_) rank.number = rank.process->launcher_rank();
-    return;
+    return true;
   }
   std::multimap<std::tuple<std::string, int, int>, RankView*> outsiders;
   std::set<int> taken;
@@ -159,6 +183,24 @@ void Job::NumberRanks() {
   }
   int64_t next = largest_->size;
   for (const auto& [order, rank] : outsiders) rank->number = static_cast<int>(next++);
+  return false;
+}
+
+void Job::FindSilentRanks(bool by_launcher) {
+  for (const pb::SilentNode& silent : snapshot_.silent()) {
+    for (const pb::Process& process : silent.node().processes()) {
+      for (const pb::Member& member : process.members()) {
+        const auto communicator = communicators_.find(member.communicator());
+        if (communicator == communicators_.end()) continue;
+        if (!by_launcher && &communicator->second != largest_) continue;
+        const int number = by_launcher ? process.launcher_rank() : member.rank();
+        if (number < 0) continue;
+        silent_.push_back({RankView{number, member.device(), &silent.node(), &process}.Describe(),
+                           Duration(silent.silent_ns())});
+        if (by_launcher) break;
+      }
+    }
+  }
 }
 
 const MemberView* Job::FindMember(uint64_t communicator, int rank) const {
@@ -238,7 +280,7 @@ std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(linked.size());
   for (const auto& [first, group] : linked) {
-    jobs.push_back(std::make_unique<Job>(group, Duration(snapshot.skew_ns())));
+    jobs.push_back(std::make_unique<Job>(group, snapshot));
   }
   return jobs;
 }

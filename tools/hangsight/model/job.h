@@ -23,6 +23,7 @@ struct RankView {
   std::vector<const MemberView*> members;
 
   bool alive() const { return !process->has_departure(); }
+  bool stopped() const { return alive() && process->stopped(); }
   // How long ago this rank's clock showed `time_ns`.
   Duration Age(int64_t time_ns) const;
   pb::Rank Describe() const;
@@ -31,6 +32,7 @@ struct RankView {
 struct CommunicatorView {
   int number = 0;  // Largest first, then in order of creation.
   int size = 0;
+  bool ready = false;  // Some member has finished its init.
   std::vector<const MemberView*> claims;
   std::map<int, const MemberView*> members;  // By rank; without ranks that were claimed twice.
 };
@@ -40,6 +42,7 @@ struct MemberView {
   const RankView* rank = nullptr;
   const CommunicatorView* communicator = nullptr;
   std::map<LaneKey, const pb::Lane*> lanes;
+  uint32_t blind_spots = 0;  // The journal's, and those that only its age shows.
 
   journal::State state() const { return StateOf(data->state()); }
   // Whether its outstanding work can still run.
@@ -65,6 +68,12 @@ struct Ends {
   int unseen = 0;
 };
 
+// A rank whose watcher has stopped answering.
+struct SilentRank {
+  pb::Rank rank;
+  Duration silence;
+};
+
 // The ranks that communicators link together.
 class Job {
  public:
@@ -73,7 +82,7 @@ class Job {
     const pb::Process* process;
   };
 
-  Job(const std::vector<Source>& sources, Duration skew);
+  Job(const std::vector<Source>& sources, const pb::Snapshot& snapshot);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -82,7 +91,10 @@ class Job {
   const std::map<uint64_t, CommunicatorView>& communicators() const { return communicators_; }
   const CommunicatorView& largest() const { return *largest_; }
   // Ages from two nodes can be off against each other by this much.
-  Duration skew() const { return skew_; }
+  Duration skew() const { return Duration(snapshot_.skew_ns()); }
+  const std::vector<SilentRank>& silent() const { return silent_; }
+  // Also has processes that are in no communicator, and other jobs'.
+  const pb::Snapshot& snapshot() const { return snapshot_; }
 
   // Null if no watcher knows that member.
   const MemberView* FindMember(uint64_t communicator, int rank) const;
@@ -94,9 +106,12 @@ class Job {
  private:
   void AddProcess(const Source& source);
   void IndexCommunicators();
-  void NumberRanks();
+  // Returns whether the numbers are the launcher's.
+  bool NumberRanks();
+  void FindSilentRanks(bool by_launcher);
 
-  Duration skew_;
+  const pb::Snapshot& snapshot_;
+  std::vector<SilentRank> silent_;
   std::deque<RankView> ranks_;
   std::deque<MemberView> members_;
   std::map<uint64_t, CommunicatorView> communicators_;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "report/places.h"
 #include "report/summary.h"
 #include "report/words.h"
 
@@ -32,45 +33,137 @@ Json RankJson(const pb::Rank& rank) {
           {"gpu", OrNull(rank.device() >= 0, rank.device())},
           {"alive", !rank.has_departure()},
           {"exit_status", OrNull(departure.has_exit_status(), departure.exit_status())},
-          {"signal", OrNull(departure.has_signal(), departure.signal())}};
+          {"signal", OrNull(departure.has_signal(), departure.signal())},
+          {"out_of_memory", departure.out_of_memory()},
+          {"stopped", rank.stopped()}};
 }
 
-Json CallJson(const pb::Group& group) {
-  if (!group.has_call()) return nullptr;
-  const Signature call = SignatureOf(group.call());
+Json FrameJson(const pb::Frame& frame) {
+  return {{"file", OrNull(!frame.file().empty(), frame.file())},
+          {"line", OrNull(frame.line() > 0, frame.line())},
+          {"function", OrNull(!frame.function().empty(), frame.function())},
+          {"module", OrNull(!frame.module().empty(), frame.module())},
+          {"offset", OrNull(!frame.module().empty(), frame.offset())},
+          {"framework", frame.framework()}};
+}
+
+Json CallJson(const pb::Call& outline, const Places& places) {
+  const Signature call = SignatureOf(outline);
   Json json = {{"op", OpName(call.op)}};
-  if (IsBarrier(call.op)) return json;
-  json["count"] = call.count;
-  json["dtype"] = DatatypeName(call.dtype);
+  if (!IsBarrier(call.op)) {
+    json["count"] = call.count;
+    json["dtype"] = DatatypeName(call.dtype);
+  }
   if (Reduces(call.op)) json["reduction"] = ReductionName(call.reduction);
   if (HasRoot(call.op)) json["root"] = call.peer;
+  if (const pb::Site* site = places.Find(outline.site())) {
+    json["site"] = places.Brief(outline.site());
+    json["stack"] = ArrayOf(site->frames(), FrameJson);
+  }
   return json;
+}
+
+Json GroupJson(const pb::Group& group, const Places& places) {
+  return {{"ranks", SetOf(group.ranks())}, {"call", CallJson(group.call(), places)}};
+}
+
+Json DivergenceJson(const pb::Finding& finding, const Places& places) {
+  if (!finding.has_divergence()) return nullptr;
+  const pb::Divergence& divergence = finding.divergence();
+  const bool skipped = divergence.how() == pb::Divergence::SKIPPED;
+  const bool added = divergence.how() == pb::Divergence::ADDED;
+  return {{"how", skipped ? "skipped"
+                  : added ? "added"
+                          : "branched"},
+          {"calls", OrNull(divergence.calls() > 0, divergence.calls())},
+          {"odd", GroupJson(divergence.odd(), places)},
+          {"usual", GroupJson(divergence.usual(), places)},
+          {"symptom", KindName(finding.kind())},
+          {"symptom_seq", finding.seq()}};
+}
+
+Json LinkJson(const pb::Link& link, const Places& places) {
+  const bool one = link.communicator() >= 0;
+  return {{"ranks", SetOf(link.ranks())},
+          {"awaited", SetOf(link.awaited())},
+          {"communicator", OrNull(one, link.communicator())},
+          {"seq", OrNull(one, link.seq())},
+          {"call", CallJson(link.call(), places)}};
+}
+
+Json ThreadJson(const pb::ThreadStack& thread) {
+  return {{"name", thread.name()},
+          {"main", thread.main()},
+          {"activity", ActivityName(thread.activity())},
+          {"moving", thread.moving()},
+          {"python", ArrayOf(thread.python(), FrameJson)},
+          {"native", ArrayOf(thread.native(), FrameJson)}};
+}
+
+Json StacksJson(const pb::Stacks& stacks) {
+  const std::string& unavailable = stacks.inspection().unavailable();
+  return {{"ranks", SetOf(stacks.ranks())},
+          {"threads", ArrayOf(stacks.inspection().threads(), ThreadJson)},
+          {"unavailable", OrNull(!unavailable.empty(), unavailable)}};
+}
+
+Json TraitJson(const pb::Trait& trait) {
+  return {{"ranks", SetOf(trait.ranks())}, {"name", trait.name()}, {"value", trait.value()}};
+}
+
+Json ErrorJson(const pb::NcclError& error) {
+  return {{"rank", error.rank()}, {"result", error.result()}, {"text", error.text()}};
+}
+
+// Only faults that may be the hardware's make a host suspect.
+std::set<std::string> SuspectHosts(const pb::Finding& finding) {
+  std::set<std::string> hosts;
+  if (finding.kind() == pb::Finding::GPU_STUCK || finding.kind() == pb::Finding::UNREACHABLE) {
+    for (const pb::Rank& rank : finding.culprits()) hosts.insert(rank.host());
+  }
+  return hosts;
 }
 
 Json FindingJson(const pb::Finding& finding) {
   const bool pair = Channel::Of(finding.channel()).is_pair();
+  const bool diverged = finding.has_divergence();
+  const Places places(finding);
+  const auto group_call = [&](const pb::Group& group) {
+    return group.has_call() ? CallJson(group.call(), places) : Json();
+  };
+  const auto call = [&](const pb::Call& outline) { return CallJson(outline, places); };
+  const auto link = [&](const pb::Link& one) { return LinkJson(one, places); };
   return {
-      {"kind", KindName(finding.kind())},
-      {"severity", finding.kind() == pb::Finding::ABSENT ? "warning" : "error"},
+      {"kind", diverged ? "diverged" : KindName(finding.kind())},
+      {"severity", IsLongWait(finding) ? "warning" : "error"},
       {"proven", finding.proven()},
       {"resolved", finding.resolved()},
-      {"culprits", CulpritsOf(finding)},
+      {"culprits", SetOf(Blamed(finding))},
       {"waiting", SetOf(finding.waiting())},
       {"victims", SetOf(finding.victims())},
       {"groups", ArrayOf(finding.groups(), [](const auto& group) { return SetOf(group.ranks()); })},
-      {"calls", ArrayOf(finding.groups(), CallJson)},
-      // Only faults of hardware make a host suspect.
-      {"suspect_hosts", Json::array()},
+      {"calls", ArrayOf(finding.groups(), group_call)},
+      {"suspect_hosts", SuspectHosts(finding)},
       {"communicator", finding.communicator()},
-      {"seq", finding.seq()},
-      {"seq_is_exact", !finding.at_or_before()},
+      {"seq", diverged ? finding.divergence().seq() : finding.seq()},
+      {"seq_is_exact", !finding.at_or_before() && !finding.divergence().at_or_before()},
       {"sender", OrNull(pair && finding.sender() >= 0, finding.sender())},
       {"receiver", OrNull(pair && finding.receiver() >= 0, finding.receiver())},
       {"field", OrNull(finding.field() != pb::Finding::NO_FIELD, FieldName(finding.field()))},
       {"completed", finding.completed()},
       {"waited_s", std::round(static_cast<double>(finding.waited_ns()) / 1e6) / 1000},
       {"blind_spots", ArrayOf(UnobservedIn(finding), [](const auto& spot) { return spot.name; })},
-      {"summary", Summary(finding)}};
+      {"summary", Summary(finding)},
+      {"divergence", DivergenceJson(finding, places)},
+      {"cycle", ArrayOf(finding.cycle(), link)},
+      {"chain", ArrayOf(finding.chain(), link)},
+      {"last_calls", ArrayOf(finding.last_calls(), call)},
+      {"init_fault",
+       OrNull(finding.kind() == pb::Finding::INIT, InitFaultName(finding.init_fault()))},
+      {"not_joined", SetOf(finding.not_joined())},
+      {"differences", ArrayOf(finding.traits(), TraitJson)},
+      {"error", OrNull(finding.has_error(), ErrorJson(finding.error()))},
+      {"stacks", ArrayOf(finding.stacks(), StacksJson)}};
 }
 
 Json StandingJson(const pb::Standing& standing) {
@@ -82,7 +175,8 @@ Json StandingJson(const pb::Standing& standing) {
           {"receives", standing.receives()},
           {"unfinished", standing.unfinished()},
           {"init_result", standing.init_result()},
-          {"init_error", OrNull(state == journal::State::kInitFailed, InitFailure(standing))}};
+          {"init_error", OrNull(state == journal::State::kInitFailed,
+                                ErrorPhrase(standing.init_result(), standing.init_error()))}};
 }
 
 Json CommunicatorJson(const pb::Communicator& communicator) {

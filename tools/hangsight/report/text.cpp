@@ -5,54 +5,34 @@
 #include <vector>
 
 #include "hangsight/text.h"
+#include "report/calls_text.h"
+#include "report/stacks_text.h"
 #include "report/summary.h"
+#include "report/table.h"
 #include "report/words.h"
 
 namespace hangsight {
 namespace {
 
-using Row = std::pair<RankSet, std::string>;
-
-constexpr size_t kMaxRows = 12;
 constexpr int kMaxCommunicators = 16;
 
-std::string Table(const std::vector<Row>& rows) {
-  const size_t shown = std::min(rows.size(), kMaxRows);
-  size_t width = 1;
-  for (size_t i = 0; i < shown; ++i) width = std::max(width, Ranges(rows[i].first).size());
-  std::string text;
-  for (size_t i = 0; i < shown; ++i) {
-    const auto& [ranks, what] = rows[i];
-    text += fmt::format("    {:5} {:{}}   {}\n", ranks.size() == 1 ? "rank" : "ranks",
-                        Ranges(ranks), width, what);
-  }
-  if (shown < rows.size()) text += "    and " + Counted(rows.size() - shown, "more group") + "\n";
-  return text;
-}
-
-std::string GroupTable(const pb::Finding& finding) {
-  size_t width = 1;
-  for (const pb::Group& group : finding.groups()) {
-    if (group.has_call()) width = std::max(width, OpName(OpOf(group.call().op())).size());
-  }
+// What sets some ranks apart, and the first error.
+std::string Leads(const pb::Finding& finding) {
   std::vector<Row> rows;
-  for (const pb::Group& group : finding.groups()) {
-    const Signature call = SignatureOf(group.call());
-    std::string what;
-    if (finding.at_or_before()) {
-      what = fmt::format("history {}", rows.size() + 1);
-    } else if (group.has_call()) {
-      what = IsBarrier(call.op) ? std::string(OpName(call.op))
-                                : fmt::format("{:{}}  {}", OpName(call.op), width, Arguments(call));
-    } else if (group.made() >= finding.seq()) {
-      what = "called, with arguments that are not known";
-    } else {
-      what = group.made() == 0 ? "not called, nor any before it"
-                               : fmt::format("not called; got as far as #{}", group.made());
-    }
-    rows.emplace_back(SetOf(group.ranks()), what);
+  for (const pb::Trait& trait : finding.traits()) {
+    const std::string value = Printable(trait.value());
+    const bool setting = trait.name().find('_') != std::string::npos;
+    rows.emplace_back(SetOf(trait.ranks()),
+                      Printable(trait.name()) + (setting && value != "unset" ? "=" : " ") + value);
   }
-  return Table(rows);
+  const bool claimed = finding.init_fault() == pb::Finding::CLAIMED_TWICE;
+  std::string text =
+      rows.empty() ? "" : (claimed ? "  claims\n" : "  ranks differ in\n") + Table(rows);
+  if (finding.has_error() && finding.init_fault() != pb::Finding::FAILED) {
+    text += fmt::format("  First error, on rank {}: {}\n", finding.error().rank(),
+                        ErrorPhrase(finding.error().result(), finding.error().text()));
+  }
+  return text;
 }
 
 std::string NotObserved(const pb::Finding& finding) {
@@ -65,7 +45,8 @@ std::string NotObserved(const pb::Finding& finding) {
 
 std::string StandingText(const pb::Standing& standing) {
   const journal::State state = StateOf(standing.state());
-  if (state == journal::State::kInitFailed) return "init failed: " + InitFailure(standing);
+  if (state == journal::State::kInitFailed)
+    return "init failed: " + ErrorPhrase(standing.init_result(), standing.init_error());
   if (state == journal::State::kInitialising) return "initialising";
   std::string text = Counted(standing.collectives(), "collective");
   if (standing.sends() > 0) text += ", " + Counted(standing.sends(), "send");
@@ -114,13 +95,9 @@ std::string Headline(const pb::Finding& finding) {
   return fmt::format("hangsight: {}{}\n", finding.resolved() ? "resolved: " : "", Summary(finding));
 }
 
-std::string FindingText(const pb::Finding& finding) {
-  std::string text = Headline(finding);
-  text += fmt::format("  {}, {}\n",
-                      CommunicatorPhrase(finding.communicator(), finding.communicator_name(),
-                                         finding.communicator_size()),
-                      OperationPhrase(finding));
-  text += GroupTable(finding);
+std::string FindingText(const pb::Finding& finding, Detail detail) {
+  std::string text = Headline(finding) + CallsText(finding) + Leads(finding);
+  if (!finding.resolved()) text += StacksText(finding, detail);
   if (!finding.victims().empty() && !finding.resolved()) {
     text += fmt::format("  Left as victims: {}.\n", RanksPhrase(SetOf(finding.victims())));
   }
@@ -129,7 +106,9 @@ std::string FindingText(const pb::Finding& finding) {
 
 std::string ReportText(const pb::Report& report) {
   std::string text;
-  for (const pb::Finding& finding : report.findings()) text += FindingText(finding) + "\n";
+  for (const pb::Finding& finding : report.findings()) {
+    text += FindingText(finding, Detail::kFull) + "\n";
+  }
   std::set<std::string> hosts;
   for (const pb::Rank& rank : report.ranks()) hosts.insert(rank.host());
   text +=

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "model/report.pb.h"
+#include "report/stacks_text.h"
 
 namespace hangsight {
 
@@ -11,7 +12,7 @@ namespace hangsight {
 std::string Headline(const pb::Finding& finding);
 
 // The summary, who called what, and what could not be seen.
-std::string FindingText(const pb::Finding& finding);
+std::string FindingText(const pb::Finding& finding, Detail detail = Detail::kBrief);
 
 // Every finding, then how far each rank is in each communicator.
 std::string ReportText(const pb::Report& report);

@@ -47,6 +47,23 @@ std::string RanksPhrase(const RankSet& ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + Ranges(ranks);
 }
 
+std::string Whereabouts(const Ranks& ranks) {
+  std::set<std::string> hosts;
+  for (const pb::Rank& rank : ranks) hosts.insert(rank.host());
+  std::string who = RanksPhrase(SetOf(ranks));
+  // No watcher has met a rank that has no host.
+  if (hosts.empty() || hosts.contains("")) return who;
+  const pb::Rank& first = ranks[0];
+  std::string where = Printable(first.host());
+  if (ranks.size() == 1) {
+    where += fmt::format(", pid {}", first.pid());
+    if (first.device() >= 0) where += fmt::format(", GPU {}", first.device());
+  } else if (hosts.size() > 1) {
+    where += " and " + Counted(hosts.size() - 1, "other host");
+  }
+  return fmt::format("{} ({})", who, where);
+}
+
 std::string Counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -57,6 +74,11 @@ std::string_view OpName(Op op) {
       "all_to_all", "gather",          "scatter",        "send",      "recv",
       "split",      "window_register", "suspend",        "resume",    "init"};
   return NameAt(kNames, static_cast<size_t>(op));
+}
+
+std::string WithArticle(Op op) {
+  const bool vowel = OpName(op).starts_with('a') || OpName(op).starts_with('i');
+  return fmt::format("{} {}", vowel ? "an" : "a", OpName(op));
 }
 
 std::string DatatypeName(uint8_t dtype) {
@@ -71,7 +93,19 @@ std::string_view ReductionName(uint8_t reduction) {
 }
 
 std::string_view KindName(pb::Finding::Kind kind) {
-  return NameAt(std::array{"mismatch", "gone", "teardown", "absent"}, kind);
+  return NameAt(std::array{"mismatch", "gone", "teardown", "absent", "deadlock", "init",
+                           "gpu_stuck", "transport", "unreachable"},
+                kind);
+}
+
+std::string_view ActivityName(pb::ThreadStack::Activity activity) {
+  return NameAt(std::array{"unknown", "idle", "busy", "io", "stopped"}, activity);
+}
+
+std::string_view InitFaultName(pb::Finding::InitFault fault) {
+  return NameAt(std::array{"stalled", "not_joined", "failed", "claimed_twice", "sizes_differ",
+                           "versions_differ"},
+                fault);
 }
 
 std::string_view FieldName(pb::Finding::Field field) {
@@ -101,19 +135,33 @@ std::string TimeSpan(Duration time) {
 }
 
 std::string HowItLeft(const pb::Departure& departure) {
+  if (departure.out_of_memory()) return "was killed for lack of memory";
   if (departure.has_signal()) return "was killed by " + SignalName(departure.signal());
   if (!departure.has_exit_status()) return "died";
   return fmt::format("exited with status {}", departure.exit_status());
 }
 
-std::string InitFailure(const pb::Standing& standing) {
+std::string ErrorPhrase(int result, const std::string& message) {
   constexpr std::array kResults = {"success",        "unhandled CUDA error", "system error",
                                    "internal error", "invalid argument",     "invalid usage",
                                    "remote error",   "in progress",          "timeout"};
-  const std::string text =
-      fmt::format("{} ({})", NameAt(kResults, standing.init_result()), standing.init_result());
-  const std::string_view detail = Trim(standing.init_error());
+  const std::string text = fmt::format("{} ({})", NameAt(kResults, result), result);
+  const std::string_view detail = Trim(message);
   return text + (detail.empty() ? "" : ": " + Printable(detail));
+}
+
+std::string OperationPhrase(const pb::Finding& finding) {
+  const Channel channel = Channel::Of(finding.channel());
+  if (channel.op == Op::kInit) return "init";
+  if (!channel.is_pair()) {
+    return fmt::format("{} #{}", IsBarrier(channel.op) ? OpName(channel.op) : "collective",
+                       finding.seq());
+  }
+  const auto end = [](int rank) {
+    return rank < 0 ? "an unwatched rank" : fmt::format("rank {}", rank);
+  };
+  return fmt::format("transfer #{} from {} to {}", finding.seq(), end(finding.sender()),
+                     end(finding.receiver()));
 }
 
 std::string CommunicatorPhrase(int number, const std::string& name, int size) {
@@ -128,12 +176,15 @@ std::vector<Unobserved> UnobservedIn(const pb::Finding& finding) {
       {journal::kRepeatedId, {"repeated_id", "which communicator is which under NCCL_COMM_ID"}},
       {journal::kLaunchFailed, {"failed_launch", "what a failed call left on the GPU"}},
       {journal::kMarksFailed, {"driver_error", "the GPU's progress after a driver error"}},
-      {journal::kHistoryOverrun, {"history_overrun", "calls that were overwritten unread"}}};
+      {journal::kHistoryOverrun, {"history_overrun", "calls that were overwritten unread"}},
+      {journal::kMarksHung,
+       {"driver_hung", "the GPU's progress, since the driver does not answer"}}};
   std::vector<Unobserved> list;
   if (finding.unseen() > 0) {
     list.push_back({"unwatched_ranks", Counted(finding.unseen(), "rank") + " of this operation"});
   }
   if (finding.unmarked()) list.push_back({"no_gpu_marks", "the progress of some GPUs"});
+  if (finding.waits_unseen()) list.push_back({"host_waits", "what the ranks' threads wait for"});
   for (const auto& [spot, unobserved] : kSpots) {
     if ((finding.blind_spots() & spot) != 0) list.push_back(unobserved);
   }

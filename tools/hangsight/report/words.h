@@ -17,13 +17,19 @@ std::string Ranges(const RankSet& ranks);
 // "rank 2" or "ranks 0-1,3".
 std::string RanksPhrase(const RankSet& ranks);
 
+// "rank 2 (node7, pid 4121, GPU 2)" or "ranks 0-15 (node0 and 1 other host)".
+std::string Whereabouts(const Ranks& ranks);
+
 // "1 node" or "8 nodes".
 std::string Counted(uint64_t count, std::string_view noun);
 
 std::string_view OpName(Op op);
+std::string WithArticle(Op op);
 std::string DatatypeName(uint8_t dtype);
 std::string_view ReductionName(uint8_t reduction);
 std::string_view KindName(pb::Finding::Kind kind);
+std::string_view ActivityName(pb::ThreadStack::Activity activity);
+std::string_view InitFaultName(pb::Finding::InitFault fault);
 std::string_view FieldName(pb::Finding::Field field);
 std::string_view StateName(journal::State state);
 
@@ -35,8 +41,11 @@ std::string TimeSpan(Duration time);
 // "exited with status 1" or "was killed by SIGKILL".
 std::string HowItLeft(const pb::Departure& departure);
 
-// "system error (2): no route to host", from a failed init.
-std::string InitFailure(const pb::Standing& standing);
+// "system error (2): no route to host", from an ncclResult_t and NCCL's last message.
+std::string ErrorPhrase(int result, const std::string& message);
+
+// "collective #1841" or "transfer #3 from rank 0 to rank 1".
+std::string OperationPhrase(const pb::Finding& finding);
 
 // `communicator 0 "dp" (64 ranks)`.
 std::string CommunicatorPhrase(int number, const std::string& name, int size);

@@ -5,8 +5,17 @@
 namespace hangsight {
 namespace {
 
+using namespace std::chrono_literals;
+
 // A rank that has left may turn out to have been waiting for one that left before it.
 constexpr Duration kEndedWaitsCount = std::chrono::seconds(15);
+
+// The leader looks each time that a node has been still for one of these. The later ones are for
+// cycles that take longer to prove.
+constexpr std::array<Duration, 4> kStillTimes = {400ms, 900ms, 2800ms, 6s};
+
+// Members that contradict each other in an init have by then all been let in.
+constexpr Duration kInitLookAfter = 300ms;
 
 using Hashes = std::map<Channel, std::set<std::pair<uint64_t, uint64_t>>>;
 
@@ -52,12 +61,24 @@ void Digester::Survey(const ProcessLog& log, const MemberLog& member, Instant no
     }
   }
 
+  const bool slow_init = info.state == journal::State::kInitialising && !log.departure() &&
+                         info.state_since <= now - kInitLookAfter;
+  if (slow_init || info.state == journal::State::kInitFailed) {
+    state.init_faults += HashOf(log.id(), info.serial, info.state);
+  }
+
+  state.moved_at = std::max(state.moved_at, member.gpu.changed_at);
   if (info.size < 2 || (stopped_at && *stopped_at < now - kEndedWaitsCount)) return;
   for (const auto& [key, lane] : member.lanes) {
+    state.moved_at = std::max(state.moved_at, lane.last_made_at());
     const LaneLog::Call* call = lane.Outstanding(member.marked);
     if (call == nullptr) continue;
     state.waiting.insert(info.key);
-    state.overdue |= !stopped_at && call->made_at <= now - patience_.absent;
+    if (stopped_at) continue;
+    // A host that is far ahead of a GPU that keeps moving is no cause for a close watch.
+    state.overdue |= call->made_at <= now - patience_.absent ||
+                     std::max(call->made_at, member.gpu.changed_at) <= now - patience_.least();
+    state.unfinished |= call->index <= member.marked || call->index > member.returned;
   }
 }
 
@@ -66,6 +87,7 @@ std::optional<pb::Digest> Digester::Next(std::list<ProcessLog>& logs, Instant no
   Hashes hashes;
   for (ProcessLog& log : logs) {
     if (log.departure()) state.departures += log.id();
+    state.moved_at = std::max(state.moved_at, log.host().last_wait());
     for (auto& [serial, member] : log.members()) {
       // Until its init ends, a child communicator does not know its rank.
       if (!member.identified() || member.info.rank < 0) continue;
@@ -74,13 +96,19 @@ std::optional<pb::Digest> Digester::Next(std::list<ProcessLog>& logs, Instant no
     }
   }
 
+  if (state.unfinished) {
+    state.stillness = std::count_if(kStillTimes.begin(), kStillTimes.end(),
+                                    [&](Duration time) { return state.moved_at <= now - time; });
+  }
+
   pb::Digest digest;
   AddCheckpoints(hashes, digest);
   if (!told_ || told_->waiting != state.waiting) SetKeys(*digest.mutable_waiting(), state.waiting);
   if (!told_ || told_->left != state.left) SetKeys(*digest.mutable_left(), state.left);
-  digest.set_look(!told_ || state.departures != told_->departures ||
-                  state.largest_ready > told_->largest_ready ||
-                  state.largest_settled > told_->largest_settled);
+  digest.set_look(
+      !told_ || state.departures != told_->departures || state.stillness > told_->stillness ||
+      (state.init_faults != told_->init_faults && state.init_faults != 0) ||
+      state.largest_ready > told_->largest_ready || state.largest_settled > told_->largest_settled);
   const bool changed = digest.ByteSizeLong() > 0 || told_->overdue != state.overdue;
   digest.set_overdue(state.overdue);
   told_ = std::move(state);

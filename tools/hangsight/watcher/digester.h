@@ -30,6 +30,11 @@ class Digester {
     uint64_t departures = 0;
     int largest_ready = 0;
     int largest_settled = 0;
+    uint64_t init_faults = 0;
+    // A cycle of waits shows only in that nothing moves.
+    bool unfinished = false;
+    Instant moved_at{};
+    size_t stillness = 0;
   };
 
   void Survey(const ProcessLog& log, const MemberLog& member, Instant now, State& state) const;

@@ -5,6 +5,19 @@ namespace {
 
 constexpr size_t kReportsKept = 16;
 
+// Enough to show that a rank which exited early had skipped a call shortly before.
+FocusMap LastCollectives(ProcessLog& log) {
+  constexpr uint64_t kCalls = 64;
+  FocusMap focus;
+  for (const auto& [serial, member] : log.members()) {
+    const auto lane = member.lanes.find({kCollectives, 0});
+    if (lane == member.lanes.end()) continue;
+    const uint64_t made = lane->second.made();
+    focus[member.ChannelOf(lane->first)].push_back({made - std::min(made, kCalls), made});
+  }
+  return focus;
+}
+
 }  // namespace
 
 Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs,
@@ -23,6 +36,10 @@ void Follower::Attach(Instant now) {
     *message.mutable_report() = report;
     send_(message);
   }
+  if (!roster_.nodes().empty()) {
+    *message.mutable_roster() = roster_;
+    send_(message);
+  }
   wills_.ForEach(0, now, [this](pb::Node will) { SendWill(std::move(will)); });
   digester_.StartOver(logs_);
   Tick(now);
@@ -36,7 +53,7 @@ void Follower::SendWill(pb::Node will) {
 
 void Follower::Tick(Instant now) {
   std::set<uint64_t> departed;
-  for (const ProcessLog& log : logs_) {
+  for (ProcessLog& log : logs_) {
     if (!log.departure()) continue;
     departed.insert(log.id());
     if (departed_.contains(log.id())) continue;
@@ -44,7 +61,7 @@ void Follower::Tick(Instant now) {
     will.set_now_ns(now.count());
     pb::Pull everything;
     everything.set_details(true);
-    log.Describe({}, everything.details(), *will.add_processes());
+    log.Describe(LastCollectives(log), everything.details(), *will.add_processes());
     annotate_(everything, will);
     wills_.Add(will, now);
     SendWill(std::move(will));

@@ -31,6 +31,7 @@ class Follower {
 
   // Kept for the next leader.
   void Keep(const pb::Report& report);
+  void Keep(const pb::Snapshot& roster) { roster_ = roster; }
   void Keep(const pb::Node& will, Instant now) { wills_.Add(will, now); }
 
  private:
@@ -42,6 +43,7 @@ class Follower {
   const Annotate annotate_;
   Digester digester_;
   Wills wills_;
+  pb::Snapshot roster_;
   std::set<uint64_t> departed_;
   std::list<pb::Report> reports_;
 };

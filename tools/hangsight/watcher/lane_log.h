@@ -49,6 +49,7 @@ class LaneLog {
   const Call* Outstanding(uint64_t marked) const;
 
   uint64_t made() const { return made_; }
+  Instant last_made_at() const { return calls_.empty() ? Instant() : calls_.back().made_at; }
   size_t size() const { return calls_.size(); }
 
  private:

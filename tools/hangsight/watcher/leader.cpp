@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "diagnosis/coverage.h"
+#include "diagnosis/details.h"
+#include "diagnosis/divergence.h"
 #include "model/findings.h"
 
 namespace hangsight {
@@ -21,9 +23,18 @@ bool AnyoneAlive(const pb::Report& report) {
                      [](const pb::Rank& rank) { return !rank.has_departure(); });
 }
 
-void AddFocus(pb::Pull& pull, const pb::Finding& finding) {
+// A new finding gets all the history that there is, to find where the ranks diverged.
+void AskAbout(const pb::Finding& finding, bool is_new, pb::Pull& pull) {
+  constexpr uint64_t kSurroundings = 64;
   pb::Focus& focus = *pull.add_focus() = CallsUpTo(finding.channel(), finding.seq());
-  if (!finding.at_or_before()) focus.set_first(finding.seq());
+  if (MayHaveDiverged(finding)) {
+    if (!is_new) focus.set_first(finding.seq() - std::min(finding.seq(), kSurroundings));
+    focus.set_last(finding.seq() + kSurroundings);
+  } else if (!finding.at_or_before()) {
+    focus.set_first(finding.seq());
+  }
+  for (const uint64_t process : StacksWanted(finding)) pull.add_inspect(process);
+  pull.set_details(true);
 }
 
 }  // namespace
@@ -38,6 +49,7 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (message.has_digest()) suspicion_.OnDigest(link, message.digest(), now);
   if (message.has_will() && wills_.Add(message.will(), now)) suspicion_.OnWill(message.will());
   if (message.has_report()) tracker_.Adopt(message.report());
+  if (message.has_roster()) roster_.Adopt(message.roster());
   if (message.has_query()) {
     queries_.emplace_back(link, message.query());
     suspicion_.Look();
@@ -46,6 +58,7 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (round_ && reply.round() == round_->number && round_->awaited.erase(link) > 0) {
     follower->second.node = reply.node().id();
     *round_->snapshot.add_nodes() = reply.node();
+    round_->last_reply_at = now;
     if (round_->awaited.empty()) EndRound(now);
   }
 }
@@ -59,15 +72,21 @@ void Leader::OnFollowerLost(LinkId link, Instant now) {
 void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
   for (const LinkId link : successors) {
     const auto follower = followers_.find(link);
-    if (follower == followers_.end()) continue;
-    wills_.ForEach(std::exchange(follower->second.wills_sent, wills_.added()), now, [&](auto will) {
-      pb::Message message;
-      *message.mutable_will() = std::move(will);
-      send_(link, message);
-    });
+    if (follower != followers_.end()) Brief(link, follower->second, now);
   }
   if (round_ && now - round_->started_at >= kRoundTime) EndRound(now);
   if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
+}
+
+void Leader::Brief(LinkId link, Follower& successor, Instant now) {
+  pb::Message message;
+  wills_.ForEach(std::exchange(successor.wills_sent, wills_.added()), now, [&](auto will) {
+    *message.mutable_will() = std::move(will);
+    send_(link, message);
+  });
+  if (std::exchange(successor.roster_sent, roster_.revision()) == roster_.revision()) return;
+  *message.mutable_roster() = roster_.Describe();
+  send_(link, message);
 }
 
 Suspicion::Interest Leader::interest() const {
@@ -88,15 +107,19 @@ bool Leader::busy(Instant now) const {
 }
 
 void Leader::BeginRound(Instant now) {
-  round_ = Round{.number = ++rounds_, .started_at = now, .queries = std::exchange(queries_, {})};
+  round_ = Round{.number = ++rounds_,
+                 .started_at = now,
+                 .last_reply_at = now,
+                 .queries = std::exchange(queries_, {})};
   pb::Message message;
   pb::Pull& pull = *message.mutable_pull();
   pull.set_round(round_->number);
+  pull.set_details(suspicion_.alert(now));
   for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
   for (const History& history : tracker_.histories()) {
-    for (const History::Held& held : history.held()) AddFocus(pull, held.finding);
+    for (const History::Held& held : history.held()) AskAbout(held.finding, true, pull);
     for (const pb::Finding& finding : history.report().findings()) {
-      if (MayChange(finding)) AddFocus(pull, finding);
+      if (MayChange(finding) || HasPendingSite(finding)) AskAbout(finding, false, pull);
     }
   }
   for (const auto& [link, follower] : followers_) {
@@ -107,9 +130,10 @@ void Leader::BeginRound(Instant now) {
 
 void Leader::EndRound(Instant now) {
   Round round = *std::exchange(round_, std::nullopt);
-  round.snapshot.set_skew_ns((now - round.started_at).count());
+  round.snapshot.set_skew_ns((round.last_reply_at - round.started_at).count());
   // A node's own word comes first, and counts.
   wills_.ForEach(0, now, [&](pb::Node will) { *round.snapshot.add_nodes() = std::move(will); });
+  roster_.Compare(round.snapshot, now);
   const auto jobs = SplitIntoJobs(round.snapshot);
   tracker_.Update(jobs, now);
   SendReports();

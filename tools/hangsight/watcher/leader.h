@@ -7,6 +7,7 @@
 
 #include "diagnosis/tracker.h"
 #include "watcher/link_id.h"
+#include "watcher/roster.h"
 #include "watcher/suspicion.h"
 #include "watcher/wills.h"
 
@@ -23,7 +24,7 @@ class Leader {
   void OnMessage(LinkId link, const pb::Message& message, Instant now);
   void OnFollowerLost(LinkId link, Instant now);
 
-  // Followers that would lead next get a copy of every will.
+  // Followers that would lead next get a copy of the roster and of every will.
   void Tick(const std::vector<LinkId>& successors, Instant now);
 
   // Whether it may be about to report something.
@@ -33,18 +34,21 @@ class Leader {
   struct Follower {
     uint64_t node = 0;
     uint64_t wills_sent = 0;
+    uint64_t roster_sent = 0;
     std::map<uint64_t, uint64_t> revisions_sent;  // By report.
   };
 
   struct Round {
     uint64_t number = 0;
     Instant started_at{};
+    Instant last_reply_at{};
     std::set<LinkId> awaited;
     pb::Snapshot snapshot;
     std::vector<std::pair<LinkId, pb::Query>> queries;
   };
 
   Suspicion::Interest interest() const;
+  void Brief(LinkId link, Follower& successor, Instant now);
   void BeginRound(Instant now);
   void EndRound(Instant now);
   void SendReports();
@@ -55,6 +59,7 @@ class Leader {
   Tracker tracker_;
   Suspicion suspicion_;
   Wills wills_;
+  Roster roster_;
   std::map<LinkId, Follower> followers_;
   std::vector<std::pair<LinkId, pb::Query>> queries_;
   std::optional<Round> round_;

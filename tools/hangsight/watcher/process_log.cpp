@@ -150,7 +150,11 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
   process.set_pid(pid_);
   process.set_launcher_rank(launcher_rank_);
   if (departure_) *process.mutable_departure() = *departure_;
-  host_.Describe(details, process);
+  // Versions of NCCL that differ show only in an init that fails or does not end.
+  const bool unready = std::any_of(members_.begin(), members_.end(), [](const auto& entry) {
+    return entry.second.info.ready_at == Instant();
+  });
+  host_.Describe(details || unready, process);
   for (const auto& [serial, member] : members_) {
     if (member.identified()) member.Describe(focus, *process.add_members());
   }

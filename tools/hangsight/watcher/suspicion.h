@@ -25,8 +25,11 @@ class Suspicion {
   bool PullDue(Interest interest, Instant now);
   std::vector<pb::Focus> BeginPull(Instant now);
 
+  // Whether there is fresh trouble, which may have to be reported from the first pull.
+  bool alert(Instant now) const { return now < alert_until_; }
+
   // Whether a pull is owed that may bring a new finding.
-  bool pending(Instant now) const { return look_ || !focus_.empty() || now < alert_until_; }
+  bool pending(Instant now) const { return look_ || !focus_.empty() || alert(now); }
 
  private:
   struct NodeState {

@@ -177,6 +177,8 @@ void Watcher::OnLeaderMessage(const pb::Message& message, Instant now) {
     needed_at_ = std::max(needed_at_, std::min(now, departed_at_ + kLongestLinger / 2));
   } else if (message.has_will()) {
     follower_.Keep(message.will(), now);
+  } else if (message.has_roster()) {
+    follower_.Keep(message.roster());
   } else if (message.has_report()) {
     follower_.Keep(message.report());
     announcer_.OnReport(message.report());

@@ -1,0 +1,166 @@
+#include "diagnosis/alignment.h"
+
+#include <algorithm>
+#include <climits>
+
+namespace hangsight {
+namespace {
+
+using pb::Divergence;
+
+constexpr int kWidestShift = 64;
+constexpr size_t kLongestRound = 2048;
+
+// Calls from different places may legally match, as under DDP's Join, so that costs nothing.
+int ScoreOf(const Step& a, const Step& b) {
+  if (a == b) return 2;
+  return a.signature == b.signature ? 0 : -1;
+}
+
+// Calls are skipped and added in runs, so a gap costs more to open than to extend.
+constexpr int kScale = 4;
+constexpr int kGapOpening = 3;
+constexpr int kGapPerCall = 1;
+
+// The best way to pair two ranks' calls in order. It starts in step, and ends with either's last.
+class Alignment {
+ public:
+  Alignment(const Steps& odd, const Steps& usual)
+      : odd_(odd), usual_(usual), cells_((odd.size() + 1) * kWidth) {
+    At(0, 0) = {0, Move::kPair};
+    Position best{0, 0};
+    int best_score = INT_MIN;
+    for (size_t i = 0; i <= odd.size(); ++i) {
+      const size_t last = std::min(usual.size(), i + kWidestShift);
+      for (size_t j = i - std::min<size_t>(i, kWidestShift); j <= last; ++j) {
+        Fill(i, j);
+        if ((i == odd.size() || j == usual.size()) && At(i, j).score > best_score) {
+          best_score = At(i, j).score;
+          best = {i, j};
+        }
+      }
+    }
+    for (auto [i, j] = best; i > 0 || j > 0;) {
+      const Move move = At(i, j).move;
+      if (move != Move::kSkip) --i;
+      if (move != Move::kAdd) --j;
+      if (move == Move::kPair) pairs_.emplace_back(i, j);
+    }
+    std::reverse(pairs_.begin(), pairs_.end());
+  }
+
+  // A position in the odd rank's calls, and one in the usual.
+  using Position = std::pair<size_t, size_t>;
+  const std::vector<Position>& pairs() const { return pairs_; }
+
+ private:
+  static constexpr size_t kWidth = 2 * kWidestShift + 1;
+
+  enum class Move : uint8_t { kPair, kSkip, kAdd };
+
+  struct Cell {
+    int score = INT_MIN / 2;
+    Move move = Move::kPair;
+  };
+
+  Cell& At(size_t i, size_t j) { return cells_[i * kWidth + (j + kWidestShift - i)]; }
+
+  // On a tie the gap wins, which puts it as late as it can be: where the calls first differ.
+  void Fill(size_t i, size_t j) {
+    Cell& cell = At(i, j);
+    if (i > 0 && j > 0)
+      cell.score = At(i - 1, j - 1).score + kScale * ScoreOf(odd_[i - 1], usual_[j - 1]);
+    const auto try_gap = [&](const Cell& from, Move move) {
+      const int score = from.score - kGapPerCall - (from.move == move ? 0 : kGapOpening);
+      if (score >= cell.score) cell = {score, move};
+    };
+    if (j > 0 && j + kWidestShift > i) try_gap(At(i, j - 1), Move::kSkip);
+    if (i > 0 && i + kWidestShift > j) try_gap(At(i - 1, j), Move::kAdd);
+  }
+
+  const Steps& odd_;
+  const Steps& usual_;
+  std::vector<Cell> cells_;
+  std::vector<Position> pairs_;
+};
+
+// The length of the program's round that best fits the calls before `at`, and over how many of
+// them it does.
+std::pair<size_t, size_t> RoundBefore(const Steps& steps, size_t at) {
+  std::pair<size_t, size_t> best;
+  for (size_t length = 1; length <= std::min(at, kLongestRound); ++length) {
+    if (at - length <= best.second) break;
+    size_t fits = 0;
+    while (fits < at - length && steps[at - 1 - fits] == steps[at - 1 - fits - length]) ++fits;
+    if (fits > best.second) best = {length, fits};
+  }
+  return best;
+}
+
+// With one site, only a round that has come back unchanged tells a skip from a wrong argument.
+std::optional<Parting> BreakAtOneSite(const Steps& odd, const Steps& usual, size_t at) {
+  const auto [length, fits] = RoundBefore(usual, at);
+  if (length == 0 || fits < length || usual[at] != usual[at - length]) return std::nullopt;
+  const auto round = usual.begin() + static_cast<std::ptrdiff_t>(at - length);
+  const auto end = round + static_cast<std::ptrdiff_t>(length);
+  if (std::find(round, end, odd[at]) == end) return std::nullopt;
+  return Parting{Divergence::SKIPPED, at};
+}
+
+Steps SitesBefore(const Steps& steps, size_t at) {
+  Steps sites(at);
+  for (size_t i = 0; i < at; ++i) sites[i].site = steps[i].site;
+  return sites;
+}
+
+}  // namespace
+
+std::optional<Parting> FindShift(const Steps& odd, const Steps& usual, size_t stuck) {
+  const Alignment alignment(odd, usual);
+  const auto& pairs = alignment.pairs();
+  const auto shifted = [](const Alignment::Position& pair) { return pair.first != pair.second; };
+  const auto beyond = std::partition_point(pairs.begin(), pairs.end(), [stuck](const auto& pair) {
+    return std::max(pair.first, pair.second) < stuck;
+  });
+  if (beyond == pairs.end() || !shifted(*beyond)) return std::nullopt;
+
+  // A shift that ended by itself is not why the job hangs.
+  auto first = beyond;
+  while (first != pairs.begin() && shifted(*(first - 1))) --first;
+  const size_t at = first == pairs.begin() ? 0 : (first - 1)->first + 1;
+  if (at > stuck) return std::nullopt;
+
+  // In a run of like calls any shift fits, so it must explain something that is otherwise unlike.
+  const auto tells = [&](const Alignment::Position& pair) {
+    const size_t same = std::min(pair.first, pair.second);
+    if (odd[pair.first] != usual[pair.second] || odd[same] == usual[same]) return false;
+    return same > at || odd[same].site != usual[same].site || odd[same].op != usual[same].op;
+  };
+  if (std::none_of(first, pairs.end(), tells)) return std::nullopt;
+  const auto [i, j] = *first;
+  return Parting{i < j ? Divergence::SKIPPED : Divergence::ADDED, at, i < j ? j - i : i - j};
+}
+
+std::optional<Parting> FindBreakOfHabit(const Steps& odd, const Steps& usual, size_t at) {
+  const uint64_t odd_site = odd[at].site;
+  const uint64_t usual_site = usual[at].site;
+  if (odd_site == usual_site || odd_site == 0 || usual_site == 0) {
+    return BreakAtOneSite(odd, usual, at);
+  }
+  const Steps sites = SitesBefore(usual, at);
+  const auto familiar = [&](uint64_t site) {
+    return std::find(sites.begin(), sites.end(), Step{.site = site}) != sites.end();
+  };
+  if (familiar(odd_site) != familiar(usual_site)) {
+    return Parting{familiar(odd_site) ? Divergence::SKIPPED : Divergence::ADDED, at};
+  }
+  if (!familiar(odd_site)) {
+    if (odd[at].op == usual[at].op) return std::nullopt;
+    return Parting{Divergence::BRANCHED, at};
+  }
+  const size_t length = RoundBefore(sites, at).first;
+  const bool usual_kept_on = length > 0 && sites[at - length].site == usual_site;
+  return Parting{usual_kept_on ? Divergence::SKIPPED : Divergence::BRANCHED, at};
+}
+
+}  // namespace hangsight

@@ -1,0 +1,180 @@
+#include "diagnosis/details.h"
+
+#include "diagnosis/evidence.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+
+constexpr size_t kLastCalls = 4;
+constexpr size_t kMaxInspected = 64;
+constexpr size_t kMaxSites = 64;
+
+void CollectSites(const pb::Group& group, std::set<uint64_t>& ids) {
+  ids.insert({group.call().site(), group.last().site()});
+  for (const pb::Group& part : group.by_site()) ids.insert(part.call().site());
+}
+
+std::set<uint64_t> SitesNamedIn(const Finding& finding) {
+  std::set<uint64_t> ids;
+  CollectSites(finding.divergence().odd(), ids);
+  CollectSites(finding.divergence().usual(), ids);
+  for (const pb::Call& call : finding.last_calls()) ids.insert(call.site());
+  for (const auto* links : {&finding.cycle(), &finding.chain()}) {
+    for (const pb::Link& link : *links) {
+      if (ids.size() < kMaxSites) ids.insert(link.call().site());
+    }
+  }
+  for (const pb::Group& group : finding.groups()) {
+    if (ids.size() < 2 * kMaxSites) CollectSites(group, ids);
+  }
+  ids.erase(0);
+  return ids;
+}
+
+// Nodes may differ in their paths, and in how far they are with looking a site up.
+class SiteChoice {
+ public:
+  explicit SiteChoice(const Finding& finding) : wanted_(SitesNamedIn(finding)) {}
+
+  void Offer(const google::protobuf::RepeatedPtrField<pb::Site>& sites) {
+    for (const pb::Site& site : sites) {
+      if (!wanted_.contains(site.id())) continue;
+      const auto [entry, is_new] = chosen_.try_emplace(site.id(), site);
+      if (entry->second.pending() && !site.pending()) entry->second = site;
+    }
+  }
+
+  void Apply(Finding& finding) {
+    finding.clear_sites();
+    for (auto& [id, site] : chosen_) *finding.add_sites() = std::move(site);
+  }
+
+ private:
+  const std::set<uint64_t> wanted_;
+  std::map<uint64_t, pb::Site> chosen_;
+};
+
+void AddLastCalls(const Job& job, Finding& finding) {
+  if (!IsDeparture(finding) || finding.culprits().empty()) return;
+  std::multimap<int64_t, const pb::Call*> by_time;
+  for (const MemberView& member : job.members()) {
+    if (member.rank->number != finding.culprits(0).number()) continue;
+    for (const pb::Lane& lane : member.data->lanes()) {
+      for (const pb::Call& call : lane.calls()) {
+        by_time.emplace(call.made_ns(), &call);
+        if (by_time.size() > kLastCalls) by_time.erase(by_time.begin());
+      }
+    }
+  }
+  for (const auto& [time, call] : by_time) *finding.add_last_calls() = Outline(*call);
+}
+
+// The culprits that can say what they are doing instead.
+std::map<uint64_t, RankSet> Inspected(const Finding& finding) {
+  std::map<uint64_t, RankSet> by_process;
+  const bool not_joining =
+      finding.kind() == Finding::INIT &&
+      (finding.init_fault() == Finding::NOT_JOINED || finding.init_fault() == Finding::FAILED);
+  if (finding.kind() != Finding::ABSENT && finding.kind() != Finding::TEARDOWN &&
+      finding.kind() != Finding::GPU_STUCK && !not_joining) {
+    return by_process;
+  }
+  for (const pb::Rank& rank : finding.culprits()) {
+    if (rank.process() == 0 || rank.has_departure() || by_process.size() == kMaxInspected) continue;
+    by_process[rank.process()].insert(rank.number());
+  }
+  return by_process;
+}
+
+// Equal for ranks that are doing the same, whatever their paths and addresses.
+std::string Likeness(const pb::Inspection& inspection) {
+  std::set<std::string> threads;
+  for (const pb::ThreadStack& thread : inspection.threads()) {
+    std::string text = std::to_string(thread.activity());
+    for (const pb::Frame& frame : thread.python().empty() ? thread.native() : thread.python()) {
+      text += "\n" + frame.function() + ":" + std::to_string(frame.line());
+    }
+    // Libraries' own threads come and go, and say little.
+    if (thread.main() || !thread.python().empty()) threads.insert(text);
+  }
+  std::string likeness = inspection.unavailable();
+  for (const std::string& thread : threads) likeness += thread;
+  return likeness;
+}
+
+// All or none, so that a finding is not printed with some of its ranks' stacks still on the way.
+void AddStacks(const Job& job, Finding& finding) {
+  std::map<uint64_t, RankSet> wanted = Inspected(finding);
+  std::map<std::string, pb::Stacks> alike;
+  for (const pb::Node& node : job.snapshot().nodes()) {
+    for (const pb::Process& process : node.processes()) {
+      if (!process.has_inspection()) continue;
+      const auto ranks = wanted.extract(process.id());
+      if (!ranks) continue;
+      pb::Stacks& stacks = alike[Likeness(process.inspection())];
+      if (stacks.ranks().empty()) *stacks.mutable_inspection() = process.inspection();
+      AddRanks(*stacks.mutable_ranks(), ranks.mapped());
+    }
+  }
+  if (!wanted.empty() || alike.empty()) return;
+  for (auto& [likeness, stacks] : alike) *finding.add_stacks() = std::move(stacks);
+  std::sort(finding.mutable_stacks()->pointer_begin(), finding.mutable_stacks()->pointer_end(),
+            [](const auto* a, const auto* b) {
+              return std::pair(-a->ranks_size(), a->ranks(0)) <
+                     std::pair(-b->ranks_size(), b->ranks(0));
+            });
+  finding.set_sampled_wait_ns(finding.waited_ns());
+}
+
+bool SameGroups(const Finding& a, const Finding& b) {
+  return std::equal(a.groups().begin(), a.groups().end(), b.groups().begin(), b.groups().end(),
+                    [](const pb::Group& one, const pb::Group& other) {
+                      return SetOf(one.ranks()) == SetOf(other.ranks());
+                    });
+}
+
+}  // namespace
+
+void AddDetails(const Job& job, Finding& finding) {
+  AddLastCalls(job, finding);
+  AddStacks(job, finding);
+  SiteChoice sites(finding);
+  for (const pb::Node& node : job.snapshot().nodes()) sites.Offer(node.sites());
+  sites.Apply(finding);
+}
+
+void KeepDetails(const Finding& known, Finding& fresh) {
+  const bool same_wait = !known.resolved() && known.seq() == fresh.seq() &&
+                         Channel::Of(known.channel()) == Channel::Of(fresh.channel());
+  if (!same_wait) return;
+  // Later snapshots have less history than the one that the finding was held back for.
+  const bool less_history =
+      fresh.has_divergence() ? fresh.divergence().at_or_before() : SameGroups(known, fresh);
+  if (known.has_divergence() && less_history) *fresh.mutable_divergence() = known.divergence();
+  if (fresh.stacks().empty() && CulpritsOf(fresh) == CulpritsOf(known)) {
+    *fresh.mutable_stacks() = known.stacks();
+    fresh.set_sampled_wait_ns(known.sampled_wait_ns());
+  }
+  SiteChoice sites(fresh);
+  sites.Offer(known.sites());
+  sites.Offer(fresh.sites());
+  sites.Apply(fresh);
+}
+
+std::vector<uint64_t> StacksWanted(const Finding& finding) {
+  std::vector<uint64_t> processes;
+  if (!finding.stacks().empty() && finding.waited_ns() / 2 < finding.sampled_wait_ns()) {
+    return processes;
+  }
+  for (const auto& [process, ranks] : Inspected(finding)) processes.push_back(process);
+  return processes;
+}
+
+bool HasPendingSite(const Finding& finding) {
+  return std::any_of(finding.sites().begin(), finding.sites().end(),
+                     [](const pb::Site& site) { return site.pending(); });
+}
+
+}  // namespace hangsight

@@ -1,0 +1,214 @@
+#include "diagnosis/divergence.h"
+
+#include <optional>
+
+#include "diagnosis/alignment.h"
+#include "diagnosis/evidence.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Divergence;
+using pb::Finding;
+
+// Ranks that were in step for this long had not diverged before.
+constexpr size_t kConvincingAgreement = 24;
+
+constexpr uint64_t kLookAhead = 64;
+
+// Ends that did the same at a finding's operation.
+using Side = std::vector<End>;
+
+// The smaller comes first. Nothing unless there are exactly two.
+std::optional<std::pair<Side, Side>> SidesOf(const Job& job, const Finding& finding) {
+  const bool mismatch = finding.kind() == Finding::MISMATCH;
+  const uint64_t seq = finding.seq();
+  const RankSet culprits = CulpritsOf(finding);
+  std::map<uint64_t, Side> sides;
+  for (const End& end : job.EndsOf(Channel::Of(finding.channel())).seen) {
+    if (const pb::Call* call = end.Find(seq)) {
+      sides[HashCall(SignatureOf(*call), 0)].push_back(end);
+    } else if (!mismatch && culprits.contains(end.rank().number)) {
+      sides[end.lane->made()].push_back(end);
+    }
+  }
+  if (sides.size() != 2) return std::nullopt;
+  std::pair pair(sides.begin()->second, sides.rbegin()->second);
+  const auto order = [](const Side& side) {
+    return std::pair(side.size(), -side[0].rank().number);
+  };
+  if (order(pair.first) > order(pair.second)) std::swap(pair.first, pair.second);
+  return pair;
+}
+
+// The numbers of the unbroken run of calls that the snapshot has around `seq`.
+std::pair<uint64_t, uint64_t> RunOf(const End& end, uint64_t seq) {
+  uint64_t first = std::min(seq, end.lane->made());
+  if (end.Find(first) == nullptr) return {seq + 1, 0};
+  uint64_t last = first;
+  while (end.Find(first - 1) != nullptr) --first;
+  while (last < seq + kLookAhead && end.Find(last + 1) != nullptr) ++last;
+  return {first, last};
+}
+
+// The end whose host got furthest tells most.
+const End& Witness(const Side& side) {
+  return *std::max_element(side.begin(), side.end(), [](const End& a, const End& b) {
+    return std::pair(a.lane->made(), a.lane->calls_size()) <
+           std::pair(b.lane->made(), b.lane->calls_size());
+  });
+}
+
+Steps StepsOf(const End& end, uint64_t first, uint64_t last) {
+  Steps steps;
+  for (uint64_t seq = first; seq <= last; ++seq) {
+    const pb::Call& call = *end.Find(seq);
+    steps.push_back({call.site(), HashCall(SignatureOf(call), 0), call.op()});
+  }
+  return steps;
+}
+
+void Describe(const Side& side, const pb::Call& call, pb::Group& group) {
+  *group.mutable_call() = Outline(call);
+  RankSet ranks;
+  for (const End& end : side) ranks.insert(end.rank().number);
+  AddRanks(*group.mutable_ranks(), ranks);
+}
+
+// Only a majority of the whole communicator shows who left the common path.
+void Conclude(Finding& finding, const Side& odd, Divergence divergence) {
+  if (2 * divergence.usual().ranks_size() > finding.communicator_size()) {
+    for (const End& end : odd) *divergence.add_culprits() = end.rank().Describe();
+    auto& culprits = *divergence.mutable_culprits();
+    std::sort(culprits.pointer_begin(), culprits.pointer_end(),
+              [](const auto* a, const auto* b) { return a->number() < b->number(); });
+  }
+  const bool skipped = divergence.how() == Divergence::SKIPPED;
+  *divergence.mutable_call() = (skipped ? divergence.usual() : divergence.odd()).call();
+  *finding.mutable_divergence() = std::move(divergence);
+}
+
+void AlignHistories(const Job& job, Finding& finding) {
+  const auto sides = SidesOf(job, finding);
+  if (!sides) return;
+  const auto& [odd_side, usual_side] = *sides;
+  const End& odd = Witness(odd_side);
+  const End& usual = Witness(usual_side);
+  const auto [odd_first, odd_last] = RunOf(odd, finding.seq());
+  const auto [usual_first, usual_last] = RunOf(usual, finding.seq());
+  const uint64_t first = std::max(odd_first, usual_first);
+  if (first > std::min(odd_last, usual_last)) return;
+
+  const Steps odd_steps = StepsOf(odd, first, odd_last);
+  const Steps usual_steps = StepsOf(usual, first, usual_last);
+  const size_t stuck = finding.seq() - first;
+  std::optional<Parting> parting = FindShift(odd_steps, usual_steps, stuck);
+  const bool shown_by_shift = parting.has_value();
+  if (!parting && finding.kind() == Finding::MISMATCH) {
+    parting = FindBreakOfHabit(odd_steps, usual_steps, stuck);
+  }
+  if (!parting) return;
+
+  const uint64_t seq = first + parting->at;
+  const uint64_t odd_site = odd.Find(seq)->site();
+  const auto elsewhere = [&](const End& end) {
+    return end.Find(seq) != nullptr && end.Find(seq)->site() != odd_site;
+  };
+  if (std::any_of(odd_side.begin(), odd_side.end(), elsewhere)) return;
+  Divergence divergence;
+  divergence.set_how(parting->how);
+  divergence.set_seq(seq);
+  divergence.set_at_or_before(shown_by_shift && first > 1 && parting->at < kConvincingAgreement);
+  if (divergence.at_or_before()) {
+    // The first calls that are left only show that the ranks were already out of step.
+    divergence.set_how(Divergence::BRANCHED);
+  } else {
+    divergence.set_calls(parting->calls);
+  }
+  Describe(odd_side, *odd.Find(seq), *divergence.mutable_odd());
+  Describe(usual_side, *usual.Find(seq), *divergence.mutable_usual());
+  Conclude(finding, odd_side, std::move(divergence));
+}
+
+// A split or the like has a count of its own. Ranks that went on to a collective without it, and
+// are waiting there, have left the others' path all the same.
+bool CompareWithBarrier(const Job& job, const Place& barrier, Finding& finding) {
+  Side inside;
+  Side outside;
+  for (const End& end : job.EndsOf(barrier.first).seen) {
+    (end.lane->made() >= barrier.second ? inside : outside).push_back(end);
+  }
+  if (inside.empty() || outside.empty()) return false;
+  const auto collectives = [](const End& end) {
+    const auto lane = end.member->lanes.find({kCollectives, 0});
+    const bool any = lane != end.member->lanes.end();
+    return End{end.member, any ? lane->second : &pb::Lane::default_instance()};
+  };
+  uint64_t seq = 0;
+  for (const End& end : inside) seq = std::max(seq, collectives(end).lane->made() + 1);
+  const auto went_on = [&](const End& end) { return collectives(end).Find(seq) != nullptr; };
+  const pb::Call* held_in = inside[0].Find(barrier.second);
+  if (held_in == nullptr || !std::all_of(outside.begin(), outside.end(), went_on)) return false;
+
+  const bool skipped = outside.size() <= inside.size();
+  Divergence divergence;
+  divergence.set_how(skipped ? Divergence::SKIPPED : Divergence::ADDED);
+  divergence.set_seq(seq);
+  Describe(inside, *held_in, skipped ? *divergence.mutable_usual() : *divergence.mutable_odd());
+  Describe(outside, *collectives(outside[0]).Find(seq),
+           skipped ? *divergence.mutable_odd() : *divergence.mutable_usual());
+  Conclude(finding, skipped ? outside : inside, std::move(divergence));
+  return true;
+}
+
+bool CompareWithBarriers(const Job& job, Finding& finding) {
+  std::set<Place> barriers;
+  for (const pb::Waiter& waiter : finding.waiters()) {
+    const Channel channel = Channel::Of(waiter.channel());
+    if (channel.communicator != finding.channel().communicator()) return false;
+    if (IsBarrier(channel.op)) barriers.insert({channel, waiter.seq()});
+  }
+  return barriers.size() == 1 && CompareWithBarrier(job, *barriers.begin(), finding);
+}
+
+// A rank that crashed or is stopped needs no other explanation.
+bool Incapable(const pb::Rank& rank) {
+  const pb::Departure& departure = rank.departure();
+  return rank.stopped() || departure.has_signal() || departure.exit_status() != 0;
+}
+
+bool CulpritsAreSound(const Finding& finding) {
+  return !finding.culprits().empty() &&
+         std::none_of(finding.culprits().begin(), finding.culprits().end(), Incapable);
+}
+
+}  // namespace
+
+bool MayHaveDiverged(const Finding& finding) {
+  if (Channel::Of(finding.channel()).op != kCollectives || finding.at_or_before()) return false;
+  if (finding.kind() == Finding::MISMATCH) return true;
+  return (IsDeparture(finding) || finding.kind() == Finding::ABSENT) && CulpritsAreSound(finding);
+}
+
+bool SameDivergence(const Finding& a, const Finding& b) {
+  return a.has_divergence() && b.has_divergence() &&
+         a.channel().communicator() == b.channel().communicator() &&
+         a.divergence().seq() == b.divergence().seq();
+}
+
+void AddDivergences(const Job& job, std::vector<Finding>& findings) {
+  for (Finding& finding : findings) {
+    const bool waits_for_calls = IsDeparture(finding) || finding.kind() == Finding::ABSENT ||
+                                 finding.kind() == Finding::DEADLOCK;
+    if (waits_for_calls && CulpritsAreSound(finding) && CompareWithBarriers(job, finding)) continue;
+    if (MayHaveDiverged(finding)) AlignHistories(job, finding);
+  }
+  for (auto finding = findings.begin(); finding != findings.end();) {
+    const bool repeated = std::any_of(finding + 1, findings.end(), [&](const Finding& later) {
+      return SameDivergence(*finding, later);
+    });
+    finding = finding->completed() && repeated ? findings.erase(finding) : finding + 1;
+  }
+}
+
+}  // namespace hangsight

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "model/job.h"
+
+namespace hangsight {
+
+// Whether earlier calls might show that a rank's skipping or adding one led to this finding.
+bool MayHaveDiverged(const pb::Finding& finding);
+
+// Gives findings their first divergence, where the history shows one. Of several that have the
+// same, only the one that holds the job up stays.
+void AddDivergences(const Job& job, std::vector<pb::Finding>& findings);
+
+bool SameDivergence(const pb::Finding& a, const pb::Finding& b);
+
+}  // namespace hangsight

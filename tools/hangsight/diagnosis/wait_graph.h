@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "diagnosis/graph.h"
+#include "diagnosis/proof.h"
+#include "diagnosis/stalls.h"
+
+namespace hangsight {
+
+// What waits for what, over all of a job's communicators, streams and threads:
+//
+//   a launch    waits for the arrival of the ends that its operations lack;
+//   an arrival  for the launches before it on its communicator or stream, and for its host;
+//   a host      for the launches that its threads are blocked on.
+//
+// Whatever is out of sight, has left or is already explained leads to one vertex, `outside`.
+class WaitGraph {
+ public:
+  using Id = Graph::Id;
+
+  // A member's calls that finish together.
+  struct Launch {
+    std::vector<const Wait*> waits;
+    bool unhindered = false;  // Nobody is late for any of them.
+  };
+
+  // An end that is late for an operation.
+  struct Arrival {
+    End end;
+    Place place;
+  };
+
+  WaitGraph(const Job& job, const Stalls& stalls, const Patience& patience);
+
+  const Graph& graph() const { return graph_; }
+
+  // Each is null if the vertex is something else.
+  const Launch* launch(Id id) const;
+  const Arrival* arrival(Id id) const;
+  const RankView* host(Id id) const;
+
+  // The waits of the launches among those vertices.
+  std::vector<const Wait*> WaitsIn(const Graph::Component& component) const;
+
+ private:
+  // Who is late for one operation: as far as GPUs go, or only as far as hosts do.
+  struct Lateness {
+    Id any;
+    Id all;
+    std::map<int, Id> by_member;  // By rank in the communicator.
+  };
+
+  void LinkLaunch(Id id, Launch& launch);
+  bool LinkToNeeded(Id id, const Wait& wait, const Lateness& late);
+  void LinkToFellows(Id id, const Launch& launch);
+  const Lateness& LatenessAt(const Place& place, bool hosts_only);
+  Id AddArrival(const End& end, const Place& place, bool hosts_only);
+  void LinkQueued(Id id, const End& end, const pb::Call& call);
+  Id HostOf(const RankView& rank);
+  std::vector<Graph::Edge> BlockersOf(const RankView& rank, const pb::Thread& thread) const;
+
+  // The unfinished launches on GPUs that these dependencies name.
+  std::vector<Id> LaunchesOf(const RankView& rank,
+                             const google::protobuf::RepeatedPtrField<pb::Dependency>& list) const;
+  std::optional<Id> FindLaunch(const MemberView& member, Wait::Evidence evidence) const;
+  void Guess(Id id, const Wait& wait);
+
+  const Job& job_;
+  const Stalls& stalls_;
+  const Patience& patience_;
+  const CycleRules rules_;
+  Graph graph_;
+  const Id outside_;
+  std::map<Id, Launch> launches_;
+  std::map<Id, Arrival> arrivals_;
+  std::map<Id, const RankView*> hosts_;
+  std::map<const RankView*, Id> host_ids_;
+  std::map<std::pair<const MemberView*, Wait::Evidence>, Id> launch_ids_;
+  std::map<const pb::Process*, std::vector<Id>> launches_in_;
+  std::map<std::pair<Place, bool>, Lateness> lateness_;
+  std::map<Place, Id> fellows_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,130 @@
+#include "report/mismatch_cause.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "report/places.h"
+#include "report/words.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+
+// What a group passed for the field that differs.
+std::string Choice(Finding::Field field, const Signature& call) {
+  switch (field) {
+    case Finding::COUNT:
+      return fmt::format("count {}", call.count);
+    case Finding::DTYPE:
+      return DatatypeName(call.dtype);
+    case Finding::REDUCTION:
+      return fmt::format("reduction {}", ReductionName(call.reduction));
+    case Finding::ROOT:
+      return fmt::format("root {}", call.peer);
+    default:
+      return std::string(OpName(call.op));
+  }
+}
+
+std::string PairMismatch(const Finding& finding) {
+  std::map<Op, std::string> sizes;
+  for (const pb::Group& group : finding.groups()) {
+    sizes[OpOf(group.call().op())] = Arguments(SignatureOf(group.call()));
+  }
+  return fmt::format("rank {} sent {} to rank {}, which asked for {}", finding.sender(),
+                     sizes[Op::kSend], finding.receiver(), sizes[Op::kRecv]);
+}
+
+std::string Disagreement(const Finding& finding) {
+  const bool blames = !finding.culprits().empty();
+  if (finding.at_or_before()) {
+    return fmt::format(
+        "{} at or before {}, too long ago to show how",
+        blames ? Whereabouts(finding.culprits()) + " made a call that differed from the others'"
+               : "ranks made calls that differed",
+        OperationPhrase(finding));
+  }
+  if (Channel::Of(finding.channel()).is_pair()) return PairMismatch(finding);
+
+  std::vector<const pb::Group*> groups;
+  for (const pb::Group& group : finding.groups()) {
+    if (group.has_call()) groups.push_back(&group);
+  }
+  if (groups.size() < 2) return "ranks made calls that differed";
+  const auto choice = [&](size_t i) {
+    return Choice(finding.field(), SignatureOf(groups[i]->call()));
+  };
+  const bool ops_differ = finding.field() == Finding::OP;
+  const std::string_view verb = ops_differ ? "called" : "passed";
+  const std::string op = WithArticle(OpOf(groups[0]->call().op()));
+  if (blames) {
+    return fmt::format("{} {} {}{} where the others {} {}", Whereabouts(finding.culprits()), verb,
+                       groups.size() == 2 ? choice(1) : "something else",
+                       ops_differ ? "" : " to " + op, verb, choice(0));
+  }
+  constexpr size_t kShown = 4;
+  std::string text =
+      ops_differ ? "ranks disagree on what to call:" : "ranks disagree in " + op + ":";
+  for (size_t i = 0; i < std::min(groups.size(), kShown); ++i) {
+    text += fmt::format("{} {} {} {}", i > 0 ? "," : "", RanksPhrase(SetOf(groups[i]->ranks())),
+                        verb, choice(i));
+  }
+  return groups.size() > kShown ? text + ", and so on" : text;
+}
+
+// Where the ranks that differ made their call.
+std::string OddPlace(const Finding& finding) {
+  if (finding.groups_size() < 2) return "";
+  const std::string place = Places(finding).Brief(finding.groups(1).call().site());
+  return place.empty() ? "" : ", at " + place;
+}
+
+}  // namespace
+
+std::string MismatchCause(const Finding& finding) {
+  const Places places(finding);
+  std::set<std::string> all;
+  for (const pb::Group& group : finding.groups()) {
+    if (group.has_call()) all.insert(places.Brief(group.call().site()));
+  }
+  const bool one_place = all.size() == 1 || (!finding.culprits().empty() && all.size() == 2);
+  return Disagreement(finding) + (one_place ? OddPlace(finding) : "");
+}
+
+std::string DivergenceCause(const Finding& finding) {
+  const pb::Divergence& divergence = finding.divergence();
+  const Places places(finding);
+  const auto call_of = [&](const pb::Group& group) {
+    return WithArticle(OpOf(group.call().op())) + places.At(group.call().site());
+  };
+  const pb::Group& odd = divergence.odd();
+  const pb::Group& usual = divergence.usual();
+  if (divergence.culprits().empty()) {
+    return fmt::format("ranks took different paths{}: {} called {}, {} {}",
+                       divergence.at_or_before() ? ", too long ago to show where" : "",
+                       RanksPhrase(SetOf(usual.ranks())), call_of(usual),
+                       RanksPhrase(SetOf(odd.ranks())), call_of(odd));
+  }
+  const std::string who = Whereabouts(divergence.culprits());
+  if (divergence.at_or_before()) {
+    return fmt::format(
+        "{} skipped or added calls at or before collective #{}, too long ago to "
+        "show which",
+        who, divergence.seq());
+  }
+  const std::string more =
+      divergence.calls() > 1 ? " and " + Counted(divergence.calls() - 1, "more call") : "";
+  switch (divergence.how()) {
+    case pb::Divergence::SKIPPED:
+      return fmt::format("{} skipped {}{}", who, call_of(usual), more);
+    case pb::Divergence::ADDED:
+      // Without later calls, one that was added looks like one that came early.
+      return fmt::format("{} added {}{}{}", who, call_of(odd), more,
+                         divergence.calls() == 0 ? ", or left a loop before the others" : "");
+    default:
+      return fmt::format("{} called {} where the others called {}", who, call_of(odd),
+                         call_of(usual));
+  }
+}
+
+}  // namespace hangsight

@@ -1,0 +1,111 @@
+#include "report/places.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "hangsight/text.h"
+
+namespace hangsight {
+namespace {
+
+// That many of its last parts.
+std::string Tail(const std::string& path, int parts) {
+  size_t start = path.size();
+  while (parts-- > 0 && start != std::string::npos && start > 0) start = path.rfind('/', start - 1);
+  return Printable(start == std::string::npos ? path : path.substr(start + 1));
+}
+
+// C++ names can fill several lines.
+std::string FunctionName(const pb::Frame& frame) {
+  constexpr size_t kLongest = 60;
+  std::string name = frame.function();
+  const std::string_view anonymous = "(anonymous namespace)::";
+  for (size_t at = 0; (at = name.find(anonymous)) != std::string::npos;)
+    name.erase(at, anonymous.size());
+  name = name.substr(0, name.find('(', 1));
+  return Printable(name.size() > kLongest ? name.substr(0, kLongest) + "..." : name);
+}
+
+bool SameFrame(const pb::Frame& a, const pb::Frame& b) {
+  return FramePhrase(a) == FramePhrase(b);
+}
+
+// The outermost of `frames` that `others` does not have in its place.
+const pb::Frame* FirstDiffering(const Frames& frames, const Frames& others) {
+  const auto differing =
+      std::mismatch(frames.rbegin(), frames.rend(), others.rbegin(), others.rend(), SameFrame)
+          .first;
+  return differing != frames.rend() ? &*differing : nullptr;
+}
+
+}  // namespace
+
+std::string FilePhrase(const pb::Frame& frame) {
+  if (frame.file().empty()) return fmt::format("{}+{:#x}", Tail(frame.module(), 1), frame.offset());
+  // A framework's file names say little without their package.
+  const bool vague = frame.framework() || frame.file().ends_with("__.py");
+  return fmt::format("{}:{}", Tail(frame.file(), vague ? 2 : 1), frame.line());
+}
+
+std::string FramePhrase(const pb::Frame& frame) {
+  return FilePhrase(frame) + (frame.function().empty() ? "" : " in " + FunctionName(frame));
+}
+
+const pb::Frame* OwnFrame(const Frames& frames) {
+  const auto own = std::find_if(frames.begin(), frames.end(),
+                                [](const pb::Frame& frame) { return !frame.framework(); });
+  if (own != frames.end()) return &*own;
+  return frames.empty() ? nullptr : &frames[0];
+}
+
+Places::Places(const pb::Finding& finding) : finding_(finding) {
+  compared_ = {finding.divergence().odd().call().site(),
+               finding.divergence().usual().call().site()};
+  for (const pb::Group& group : finding.groups()) {
+    compared_.push_back(group.call().site());
+    for (const pb::Group& part : group.by_site()) compared_.push_back(part.call().site());
+  }
+  for (const pb::Link& link : finding.cycle()) compared_.push_back(link.call().site());
+  std::sort(compared_.begin(), compared_.end());
+  compared_.erase(std::unique(compared_.begin(), compared_.end()), compared_.end());
+}
+
+const pb::Site* Places::Find(uint64_t id) const {
+  for (const pb::Site& site : finding_.sites()) {
+    if (site.id() == id && !site.frames().empty()) return &site;
+  }
+  return nullptr;
+}
+
+Places::Choice Places::Choose(uint64_t id) const {
+  const pb::Site* site = Find(id);
+  if (site == nullptr) return {};
+  Choice choice{OwnFrame(site->frames())};
+  if (!std::binary_search(compared_.begin(), compared_.end(), id)) return choice;
+  for (const uint64_t other_id : compared_) {
+    const pb::Site* other = Find(other_id);
+    if (other == nullptr || !SameFrame(*choice.own, *OwnFrame(other->frames()))) continue;
+    choice.differing = FirstDiffering(site->frames(), other->frames());
+    if (choice.differing != nullptr) break;
+  }
+  if (choice.differing == choice.own) choice.differing = nullptr;
+  return choice;
+}
+
+std::string Places::Brief(uint64_t id) const {
+  const auto [own, differing] = Choose(id);
+  if (own == nullptr) return "";
+  return FilePhrase(differing != nullptr && !differing->framework() ? *differing : *own);
+}
+
+std::string Places::At(uint64_t id) const {
+  const std::string place = Brief(id);
+  return place.empty() ? "" : " at " + place;
+}
+
+std::string Places::Full(uint64_t id) const {
+  const auto [own, differing] = Choose(id);
+  if (own == nullptr) return "";
+  return FramePhrase(*own) + (differing != nullptr ? ", via " + FramePhrase(*differing) : "");
+}
+
+}  // namespace hangsight

@@ -1,0 +1,50 @@
+// How places in the program are spelt.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+using Frames = google::protobuf::RepeatedPtrField<pb::Frame>;
+
+// "train.py:88", or what is known of native code without line information.
+std::string FilePhrase(const pb::Frame& frame);
+
+// "train.py:88 in validate".
+std::string FramePhrase(const pb::Frame& frame);
+
+// The innermost that is the user's own, or else the innermost. Null if there are none.
+const pb::Frame* OwnFrame(const Frames& frames);
+
+// The call sites of one finding. Every phrase is empty for a site that is not known.
+class Places {
+ public:
+  explicit Places(const pb::Finding& finding);
+
+  const pb::Site* Find(uint64_t id) const;
+
+  // The one file and line that best tells this site from the others.
+  std::string Brief(uint64_t id) const;
+
+  // " at train.py:88".
+  std::string At(uint64_t id) const;
+
+  // The user's own frame, and the first that differs if another site has the same.
+  std::string Full(uint64_t id) const;
+
+ private:
+  struct Choice {
+    const pb::Frame* own = nullptr;
+    const pb::Frame* differing = nullptr;
+  };
+
+  Choice Choose(uint64_t id) const;
+
+  const pb::Finding& finding_;
+  std::vector<uint64_t> compared_;  // Those that are shown side by side.
+};
+
+}  // namespace hangsight

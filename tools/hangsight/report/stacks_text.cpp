@@ -1,0 +1,132 @@
+#include "report/stacks_text.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "hangsight/text.h"
+#include "report/places.h"
+#include "report/words.h"
+
+namespace hangsight {
+namespace {
+
+using pb::ThreadStack;
+
+constexpr int kBriefGroups = 3;
+constexpr size_t kBriefThreads = 4;
+constexpr size_t kBriefFrames = 8;
+
+std::string ActivityPhrase(const ThreadStack& thread) {
+  if (thread.activity() == ThreadStack::UNKNOWN) return "";
+  return thread.activity() == ThreadStack::IO ? "in I/O"
+                                              : std::string(ActivityName(thread.activity()));
+}
+
+const Frames& TellingFrames(const ThreadStack& thread) {
+  return thread.python().empty() ? thread.native() : thread.python();
+}
+
+// In brief, a run of a framework's frames gives way to the user's.
+std::string FrameLines(const Frames& frames, Detail detail) {
+  std::string text;
+  size_t shown = 0;
+  int left_out = 0;
+  const auto flush = [&] {
+    if (left_out > 0)
+      text += fmt::format("      ({})\n", Counted(std::exchange(left_out, 0), "more frame"));
+  };
+  const bool short_enough =
+      detail == Detail::kFull || static_cast<size_t>(frames.size()) <= kBriefFrames;
+  for (const pb::Frame& frame : frames) {
+    if (!short_enough && (shown == kBriefFrames || (shown >= 3 && frame.framework()))) {
+      ++left_out;
+      continue;
+    }
+    flush();
+    text += "      " + FramePhrase(frame) + "\n";
+    ++shown;
+  }
+  flush();
+  return text;
+}
+
+std::string ThreadFrames(const ThreadStack& thread, Detail detail) {
+  if (detail == Detail::kBrief || thread.python().empty() || thread.native().empty()) {
+    return FrameLines(TellingFrames(thread), detail);
+  }
+  return FrameLines(thread.python(), detail) + "      native:\n" +
+         FrameLines(thread.native(), detail);
+}
+
+std::string ThreadTitle(const ThreadStack& thread, size_t count) {
+  std::string title =
+      thread.main() ? "main thread" : fmt::format("thread \"{}\"", Printable(thread.name()));
+  if (count > 1) title += fmt::format(" and {} like it", count - 1);
+  if (const std::string activity = ActivityPhrase(thread); !activity.empty())
+    title += ", " + activity;
+  return fmt::format("    {}{}\n", title, thread.moving() ? ", moving on" : "");
+}
+
+std::string InspectionText(const pb::Inspection& inspection, Detail detail) {
+  struct Entry {
+    const ThreadStack* thread;
+    std::string frames;
+    size_t count;
+  };
+  std::vector<Entry> entries;
+  size_t left_out = 0;
+  for (const ThreadStack& thread : inspection.threads()) {
+    const bool idle_helper =
+        !thread.main() && thread.python().empty() && thread.activity() <= ThreadStack::IDLE;
+    std::string frames = ThreadFrames(thread, detail);
+    const auto alike = std::find_if(entries.begin(), entries.end(), [&](const Entry& entry) {
+      return !thread.main() && !entry.thread->main() && entry.frames == frames &&
+             entry.thread->activity() == thread.activity();
+    });
+    if (alike != entries.end()) {
+      ++alike->count;
+    } else if (detail == Detail::kBrief && !thread.main() &&
+               (idle_helper || entries.size() >= kBriefThreads)) {
+      ++left_out;
+    } else {
+      entries.insert(thread.main() ? entries.begin() : entries.end(),
+                     {&thread, std::move(frames), 1});
+    }
+  }
+  std::string text;
+  for (const Entry& entry : entries) text += ThreadTitle(*entry.thread, entry.count) + entry.frames;
+  if (left_out > 0)
+    text += fmt::format("    and {}, which the dump shows\n", Counted(left_out, "more thread"));
+  if (!inspection.unavailable().empty())
+    text += "    Not read: " + Printable(inspection.unavailable()) + "\n";
+  return text;
+}
+
+}  // namespace
+
+std::string Occupation(const pb::Finding& finding) {
+  if (finding.stacks_size() != 1 || finding.resolved()) return "";
+  for (const ThreadStack& thread : finding.stacks(0).inspection().threads()) {
+    if (!thread.main()) continue;
+    std::string activity = ActivityPhrase(thread);
+    const pb::Frame* frame = OwnFrame(TellingFrames(thread));
+    if (frame == nullptr) return activity;
+    return activity + (activity.empty() ? "at " : " at ") + FramePhrase(*frame);
+  }
+  return "";
+}
+
+std::string StacksText(const pb::Finding& finding, Detail detail) {
+  std::string text;
+  int shown = 0;
+  for (const pb::Stacks& stacks : finding.stacks()) {
+    if (detail == Detail::kBrief && shown++ == kBriefGroups) {
+      return text + "  Other ranks are elsewhere, which the dump shows.\n";
+    }
+    text +=
+        fmt::format("  stacks of {}, innermost frame first\n{}", RanksPhrase(SetOf(stacks.ranks())),
+                    InspectionText(stacks.inspection(), detail));
+  }
+  return text;
+}
+
+}  // namespace hangsight
