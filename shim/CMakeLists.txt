@@ -1,4 +1,8 @@
+# Only its header: the library is opened at run time, if it is there.
+find_path(LIBUNWIND_INCLUDE_DIR libunwind.h REQUIRED)
+
 add_library(hangsight_shim SHARED
+  backward_caller.cpp
   communicator.cpp
   creation.cpp
   cuda_driver.cpp
@@ -11,14 +15,19 @@ add_library(hangsight_shim SHARED
   launcher.cpp
   log.cpp
   mark_poller.cpp
+  native_stack.cpp
   nccl_info.cpp
   origin.cpp
+  python_runtime.cpp
   real_nccl.cpp
   real_runtime.cpp
   registry.cpp
   shim.cpp
+  site_writer.cpp
+  sites.cpp
   stamp.cpp
   stream_order.cpp
+  unwinder.cpp
   watcher_link.cpp
   watcher_spawn.cpp)
 set_target_properties(hangsight_shim PROPERTIES OUTPUT_NAME hangsight
@@ -26,6 +35,7 @@ set_target_properties(hangsight_shim PROPERTIES OUTPUT_NAME hangsight
 make_guest_library(hangsight_shim ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(hangsight_shim PRIVATE LINKER:--no-undefined)
 target_include_directories(hangsight_shim PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(hangsight_shim SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers Threads::Threads
   ${CMAKE_DL_LIBS})
 

@@ -65,6 +65,10 @@ bool ThreadEnlisted() {
   return self.slot != nullptr;
 }
 
+bool ThreadIsAutograd() {
+  return self.autograd != 0;
+}
+
 void ForgetThread() {
   self = {};
 }

@@ -10,6 +10,9 @@ int32_t EnlistThread(journal::Journal& journal);
 
 bool ThreadEnlisted();
 
+// As journal::ThreadInfo::autograd, once it is enlisted.
+bool ThreadIsAutograd();
+
 // For a forked child, whose thread has a slot in its parent's journal.
 void ForgetThread();
 

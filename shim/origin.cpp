@@ -6,7 +6,8 @@
 namespace hangsight::shim {
 
 Origin CurrentOrigin(Shim& shim) {
-  return {.thread = EnlistThread(shim.journal)};
+  const int32_t thread = EnlistThread(shim.journal);
+  return {.site = shim.sites.Current(ThreadIsAutograd()), .thread = thread};
 }
 
 }  // namespace hangsight::shim

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "shim/backward_caller.h"
 #include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/launcher.h"
@@ -65,6 +66,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
            WatcherCommand command, Descriptor file)
     : settings(std::move(parsed)),
       journal(memory),
+      sites(memory),
       watcher(socket_name, std::move(command), std::move(file)),
       registry(memory, stream_order),
       creations(*this),
@@ -109,7 +111,7 @@ Shim* Shim::Activate() noexcept {
     // Handlers are inherited by a forked child, which may activate again.
     static bool registered = false;
     if (!std::exchange(registered, true)) {
-      pthread_atfork(nullptr, nullptr, ForgetInChild);
+      pthread_atfork(NativeStack::Pause, NativeStack::Resume, ForgetInChild);
       on_exit(OnExit, nullptr);
     }
     try {
@@ -150,6 +152,8 @@ void Shim::ForgetInChild() {
   if (Shim* shim = created.exchange(nullptr)) shim->watcher.CloseInChild();
   ForgetOpenGroup();
   ForgetThread();
+  ForgetBackwardCaller();
+  NativeStack::ResumeInChild();
   phase = Phase::kDormant;
 }
 

@@ -8,6 +8,7 @@
 #include "shim/creation.h"
 #include "shim/mark_poller.h"
 #include "shim/registry.h"
+#include "shim/sites.h"
 #include "shim/stream_order.h"
 #include "shim/watcher_link.h"
 
@@ -30,6 +31,7 @@ class Shim {
 
   const Settings settings;
   journal::Journal& journal;
+  Sites sites;
   WatcherLink watcher;
   StreamOrder stream_order;
   Registry registry;

@@ -9,6 +9,17 @@ endfunction()
 add_extension(extension fakegpu_nccl)
 add_extension(runtime_extension fakegpu_cudart)
 
+add_executable(native_rank harness/native_rank.cpp)
+target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)
+target_compile_options(native_rank PRIVATE -g)
+target_link_options(native_rank PRIVATE LINKER:--build-id)
+
+add_executable(probe harness/probe.cpp)
+target_link_libraries(probe PRIVATE hangsight_watcher)
+target_compile_options(probe PRIVATE -O0)
+set_target_properties(native_rank probe PROPERTIES SKIP_BUILD_RPATH ON
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 add_executable(unit_tests
   unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp
   unit/proof_test.cpp unit/report_test.cpp unit/scene.cpp unit/settings_test.cpp)

@@ -8,17 +8,38 @@ pytest.register_assert_rewrite("harness")
 
 from harness.hosts import Host, cluster  # noqa: E402
 from harness.job import Job  # noqa: E402
+from harness.native_rank import NativeRank  # noqa: E402
+from harness.probe import Probe  # noqa: E402
 from harness.product import TESTS, Product  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=TESTS.parent / "build")
     parser.addoption("--torch-env", help="a virtual environment with PyTorch for CUDA 13")
+    parser.addoption("--pythons", help="a directory with an installation for each Python version")
 
 
 @pytest.fixture(scope="session")
 def product(request):
     return Product(request.config.getoption("--build-dir"))
+
+
+def installed_python(request, version):
+    directory = request.config.getoption("--pythons")
+    if directory is None or not (Path(directory) / version / "complete").exists():
+        pytest.skip(f"needs Python {version}, which tools/dev test --all installs with micromamba")
+    return Path(directory).resolve() / version / "bin/python"
+
+
+@pytest.fixture(params=["own", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
+def python(request):
+    """Each interpreter whose frames can be read."""
+    return sys.executable if request.param == "own" else installed_python(request, request.param)
+
+
+@pytest.fixture
+def free_threaded_python(request):
+    return installed_python(request, "3.14t")
 
 
 @pytest.fixture
@@ -52,6 +73,16 @@ def new_job(product, tmp_path, host, cleanup):
         return jobs[-1]
 
     return make
+
+
+@pytest.fixture
+def probe(product, tmp_path, cleanup):
+    return cleanup.enter_context(contextlib.closing(Probe(product, tmp_path / "probe")))
+
+
+@pytest.fixture
+def native_rank(new_job, probe):
+    return NativeRank(new_job(), probe)
 
 
 @pytest.fixture

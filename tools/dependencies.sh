@@ -38,8 +38,9 @@ need_packages() {
 }
 
 need_build_packages() {
-  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libgtest-dev \
-    libprotobuf-dev libsodium-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev protobuf-compiler
+  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libdw-dev libgtest-dev \
+    libprotobuf-dev libsodium-dev libspdlog-dev libunwind-dev libxxhash-dev nlohmann-json3-dev \
+    protobuf-compiler
 }
 
 # Sets `venv` to a cached virtual environment. Arguments: a name, then those of pip install.
@@ -94,6 +95,25 @@ need_test_tools() {
 need_torch() {
   need_venv torch numpy torch==2.11.0
   torch_env=$venv
+}
+
+# Sets `pythons` to a directory with each CPython whose frames are read, and one whose are not.
+# Without micromamba or conda-forge it lacks them, and their tests are reported as skipped.
+need_pythons() {
+  pythons=$cache/pythons
+  command -v micromamba >/dev/null || return 0
+  local version build
+  for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.14t; do
+    [[ -e $pythons/$version/complete ]] && continue
+    echo "Installing Python $version into $pythons"
+    build=_cp${version/./}
+    [[ $version == 3.1[34]* ]] || build=_cpython
+    rm -rf "${pythons:?}/$version"
+    if micromamba create --quiet --yes --root-prefix "$cache/micromamba" --override-channels \
+      --channel conda-forge --prefix "$pythons/$version" "python=${version%t}=*$build"; then
+      touch "$pythons/$version/complete"
+    fi
+  done
 }
 
 # Versions differ in their verdicts, so CI's is used wherever it can be had.

@@ -18,7 +18,7 @@ namespace hangsight::control {
 
 // Covers these messages and the journal's layout. It is part of the socket's name, so a shim only
 // ever meets a watcher that speaks it.
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 
 // A new watcher finds its listening socket here.
 inline constexpr int kInheritedSocket = 3;

@@ -8,7 +8,9 @@
 #include "hangsight/clock.h"
 #include "hangsight/contact.h"
 #include "hangsight/published.h"
+#include "hangsight/python_layout.h"
 #include "hangsight/signature.h"
+#include "hangsight/site_table.h"
 
 namespace hangsight::journal {
 
@@ -142,6 +144,8 @@ struct Journal {
   std::atomic<uint32_t> communicators_used;
   alignas(64) std::atomic<uint64_t> records_reserved;
   Published<NcclInfo> nccl;
+  Published<python::Interpreter> python;
+  SiteTable sites;
   std::array<Thread, kThreads> threads;
   std::array<Communicator, kCommunicators> communicators;
   // Record n lies at n % kRecords, as version n + 1.

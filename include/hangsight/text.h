@@ -36,6 +36,24 @@ inline std::string Printable(std::string_view text) {
   return printable;
 }
 
+inline std::string_view BaseName(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+// Python code that PyTorch's compilers wrote. Its file names differ between ranks.
+inline bool IsGeneratedPython(std::string_view path) {
+  return path.starts_with("<eval_with_key>") ||
+         path.find("/torchinductor_") != std::string_view::npos;
+}
+
+inline std::string Hexadecimal(std::string_view bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes) {
+    for (const int digit : {byte >> 4, byte & 15}) text += "0123456789abcdef"[digit];
+  }
+  return text;
+}
+
 // A null-terminated array for exec, which points into `strings`.
 inline std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;

@@ -39,7 +39,9 @@ class Job:
         self.processes.append(process)
         self.placement.append(host)
 
-    def start_ranks(self, function, size, per_rank=lambda rank: {}, prefix=(), **settings):
+    def start_ranks(
+        self, function, size, per_rank=lambda rank: {}, prefix=(), python=sys.executable, **settings
+    ):
         """Runs `function(rank)` in `size` processes, spread over the hosts in blocks.
 
         It can use the modules that harness.rank names, and its test's local variables if JSON can
@@ -58,7 +60,7 @@ class Job:
                 **settings,
                 **per_rank(rank),
             }
-            command = [*prefix, sys.executable, "-S", "-m", "harness.rank", program]
+            command = [*prefix, python, "-S", "-m", "harness.rank", program]
             self.start(self.hosts[rank * len(self.hosts) // size], command, **variables)
 
     def output(self, host=None):

@@ -2,6 +2,9 @@ find_package(Protobuf REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
+find_path(LIBDW_INCLUDE_DIR elfutils/libdw.h REQUIRED)
+find_library(LIBDW_LIBRARY dw REQUIRED)
+find_library(LIBELF_LIBRARY elf REQUIRED)
 find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
 find_library(SODIUM_LIBRARY sodium REQUIRED)
 
@@ -54,12 +57,17 @@ add_layer(net
   NEEDS ${SODIUM_LIBRARY} Threads::Threads)
 target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 
+add_layer(stacks
+  SOURCES binary.cpp elf_file.cpp frames.cpp source_lines.cpp symboliser.cpp
+  NEEDS hangsight_model ${LIBDW_LIBRARY} ${LIBELF_LIBRARY} Threads::Threads)
+target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
+
 add_layer(watcher
-  SOURCES announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp follower.cpp
-    host_log.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp member_log.cpp
-    membership.cpp mesh.cpp process_log.cpp process_state.cpp roster.cpp shim_link.cpp
-    suspicion.cpp watcher.cpp wire.proto
-  NEEDS hangsight_diagnosis hangsight_net hangsight_report)
+  SOURCES annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
+    follower.cpp host_log.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp
+    member_log.cpp membership.cpp mesh.cpp process_log.cpp process_state.cpp roster.cpp
+    shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp wire.proto
+  NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight
   cli/dump.cpp cli/library.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)

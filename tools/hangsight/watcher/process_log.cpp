@@ -49,6 +49,7 @@ void ProcessLog::Read(Instant now) {
   // Counters first: every call that they count is then among the records.
   ReadSlots();
   const bool complete = ReadRecords(now);
+  sites_.Read(journal_->sites);
   for (auto& [serial, member] : members_) member.Reconcile(complete);
   Trim(kCallsPerProcess);
 }

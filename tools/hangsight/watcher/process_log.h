@@ -7,6 +7,7 @@
 
 #include "watcher/host_log.h"
 #include "watcher/member_log.h"
+#include "watcher/site_log.h"
 
 namespace hangsight {
 
@@ -30,6 +31,7 @@ class ProcessLog {
   const std::optional<pb::Departure>& departure() const { return departure_; }
 
   const HostLog& host() const { return host_; }
+  SiteLog& sites() { return sites_; }
 
   // By serial.
   std::map<uint32_t, MemberLog>& members() { return members_; }
@@ -47,6 +49,7 @@ class ProcessLog {
   int launcher_rank_ = -1;
   std::optional<pb::Departure> departure_;
   HostLog host_;
+  SiteLog sites_;
   std::map<uint32_t, MemberLog> members_;
   std::vector<uint32_t> serial_in_slot_;
   uint64_t next_record_ = 0;

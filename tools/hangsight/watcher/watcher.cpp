@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "report/saved.h"
-#include "watcher/process_state.h"
 
 namespace hangsight {
 namespace {
@@ -36,12 +35,6 @@ pb::Node NewIdentity() {
   return node;
 }
 
-void Annotate(const pb::Pull&, pb::Node& node) {
-  for (pb::Process& process : *node.mutable_processes()) {
-    process.set_stopped(!process.has_departure() && IsStopped(process.pid()));
-  }
-}
-
 }  // namespace
 
 Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int listener)
@@ -60,11 +53,13 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
                     needed_at_ = departed_at_ = Now();
                     ScheduleTick(0ms);
                   }}),
+      annotator_(ranks_),
       console_(loop, ranks_, settings_.supervisor),
       announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_),
       coverage_notice_(settings_.log_level == LogLevel::kInfo),
       follower_(identity_, Patience(settings_.warn_after), ranks_.logs(),
-                std::bind_front(&Watcher::SendToLeader, this), Annotate),
+                std::bind_front(&Watcher::SendToLeader, this),
+                std::bind_front(&Annotator::Annotate, &annotator_)),
       needed_at_(Now()) {
   const int queries = OpenLocalListener(options_.socket + std::string(control::kQuerySuffix));
   if (queries >= 0) mesh_.Listen({}, queries);
@@ -109,6 +104,7 @@ void Watcher::Tick() {
 
 void Watcher::Refresh(Instant now) {
   ranks_.Read(now);
+  annotator_.Tick();
   std::set<std::pair<uint64_t, uint32_t>> stamps;
   for (ProcessLog& log : ranks_.logs()) {
     for (const auto& [serial, member] : log.members()) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "watcher/annotator.h"
 #include "watcher/announcer.h"
 #include "watcher/console.h"
 #include "watcher/coverage_notice.h"
@@ -42,6 +43,7 @@ class Watcher {
   const pb::Node identity_;
   Mesh mesh_;
   LocalRanks ranks_;
+  Annotator annotator_;
   Console console_;
   Announcer announcer_;
   CoverageNotice coverage_notice_;

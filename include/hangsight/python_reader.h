@@ -1,0 +1,178 @@
+// Reads CPython's threads and frames without the GIL, and without calling the interpreter.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hangsight/python_layout.h"
+#include "hangsight/python_lines.h"
+#include "hangsight/signature.h"
+#include "hangsight/site_table.h"
+
+namespace hangsight::python {
+
+struct RawFrame {
+  uintptr_t code = 0;
+  int64_t offset = 0;  // In bytes, into the bytecode.
+};
+
+struct Frame {
+  std::string file;
+  std::string function;
+  int line = 0;
+
+  bool operator==(const Frame&) const = default;
+};
+
+// `Memory` is one of those in memory.h. What cannot be read counts as zero.
+template <typename Memory>
+class Reader {
+ public:
+  Reader(const Layout& layout, uintptr_t code_type, Memory& memory)
+      : layout_(layout), code_type_(code_type), memory_(memory) {}
+
+  uintptr_t NewerThread(uintptr_t thread) const { return Word(thread + kThreadNewer); }
+  uintptr_t OlderThread(uintptr_t thread) const { return Word(thread + kThreadOlder); }
+
+  int32_t KernelIdOf(uintptr_t thread) const {
+    return Get<int32_t>(Word(thread + layout_.thread_pthread) + kPthreadId);
+  }
+
+  // Visits a thread state's frames, innermost first. Returns false if the chain was broken, as
+  // that of a running thread can be.
+  template <typename Visit>
+  bool Walk(uintptr_t thread, Visit visit) const {
+    uintptr_t frame = Word(thread + layout_.thread_frame);
+    if (frame != 0 && layout_.cframe_frame != kAbsent) frame = Word(frame + layout_.cframe_frame);
+    for (size_t steps = 0, depth = 0; frame != 0 && depth < journal::kMaxStackDepth; ++steps) {
+      if (steps > 4 * journal::kMaxStackDepth) return false;
+      if (layout_.frame_owner == kAbsent ||
+          Get<uint8_t>(frame + layout_.frame_owner) < kFirstForeignOwner) {
+        // From 3.14 the low bits are a tag.
+        const uintptr_t code = Word(frame + layout_.frame_code) & ~uintptr_t{3};
+        if (code == 0 || Word(code + kObjectType) != code_type_) return false;
+        visit(RawFrame{code, OffsetOf(frame, code)});
+        ++depth;
+      }
+      frame = Word(frame + layout_.frame_previous);
+    }
+    return true;
+  }
+
+  // Cheap, and the same only for the same place. The address of the code is not enough: once it is
+  // freed, the next that is compiled tends to get it, and those of its strings too.
+  uint64_t Fingerprint(const RawFrame& frame) const {
+    const uintptr_t code = frame.code;
+    uint64_t identity = 0;
+    if (layout_.code_version != kAbsent) identity = Get<uint32_t>(code + layout_.code_version);
+    if (identity == 0) {
+      const uintptr_t table = Word(code + layout_.code_line_table);
+      identity = Get<uint32_t>(code + layout_.code_first_line);
+      identity = HashStart<128>(table + kBytesData, Word(table + kObjectLength), identity);
+      identity = HashEnd(Word(code + layout_.code_file), identity);
+      identity = HashEnd(Word(code + layout_.code_name), identity);
+    }
+    return HashOf(code ^ (static_cast<uint64_t>(frame.offset) << 47), identity);
+  }
+
+  std::string FileOf(const RawFrame& frame) const {
+    return Text(Word(frame.code + layout_.code_file));
+  }
+
+  std::string FunctionOf(const RawFrame& frame) const {
+    return Text(Word(frame.code + layout_.code_name));
+  }
+
+  // Adds nothing for a frame with no line. The interpreter slips those in once it has optimised a
+  // call, which must not make the place a different one.
+  void Resolve(const RawFrame& frame, std::vector<Frame>& frames) const {
+    const uintptr_t table = Word(frame.code + layout_.code_line_table);
+    const int64_t line =
+        LineAt(layout_.minor, Bytes(table + kBytesData, Word(table + kObjectLength), kMaxTable),
+               Get<int32_t>(frame.code + layout_.code_first_line), frame.offset);
+    if (line > 0) frames.push_back({FileOf(frame), FunctionOf(frame), static_cast<int>(line)});
+  }
+
+ private:
+  static constexpr size_t kMaxTable = 1 << 20;
+  static constexpr size_t kMaxCharacters = 1024;
+
+  struct Characters {
+    uintptr_t data = 0;
+    size_t count = 0;
+    size_t width = 1;
+  };
+
+  template <typename T>
+  T Get(uintptr_t address) const {
+    T value{};
+    return memory_.Read(address, &value, sizeof value) ? value : T{};
+  }
+
+  uintptr_t Word(uintptr_t address) const { return Get<uintptr_t>(address); }
+
+  int64_t OffsetOf(uintptr_t frame, uintptr_t code) const {
+    const uintptr_t field = frame + layout_.frame_instruction;
+    if (layout_.minor == 9) return Get<int32_t>(field);
+    if (layout_.minor == 10) return 2 * int64_t{Get<int32_t>(field)};
+    return static_cast<int64_t>(Word(field) - code - layout_.code_size);
+  }
+
+  std::string Bytes(uintptr_t address, size_t size, size_t limit) const {
+    std::string bytes(std::min(size, limit), '\0');
+    return memory_.Read(address, bytes.data(), bytes.size()) ? bytes : "";
+  }
+
+  Characters CharactersOf(uintptr_t string) const {
+    constexpr uint8_t kCompact = 0x20, kAscii = 0x40;
+    const auto state = Get<uint8_t>(string + kStringState);
+    const size_t width = (state >> 2) & 7;
+    if (width != 1 && width != 2 && width != 4) return {};
+    uintptr_t data = string + ((state & kAscii) != 0 ? layout_.ascii_data : layout_.unicode_data);
+    // An instance of a subclass of str.
+    if ((state & kCompact) == 0) data = Word(string + layout_.unicode_data);
+    return {data, Word(string + kObjectLength), width};
+  }
+
+  template <size_t limit>
+  uint64_t HashStart(uintptr_t address, size_t size, uint64_t seed) const {
+    std::array<char, limit> bytes;
+    const size_t used = std::min(size, limit);
+    if (!memory_.Read(address, bytes.data(), used)) return seed;
+    return XXH3_64bits_withSeed(bytes.data(), used, seed + size);
+  }
+
+  uint64_t HashEnd(uintptr_t string, uint64_t seed) const {
+    constexpr size_t kBytes = 32;
+    const Characters text = CharactersOf(string);
+    const size_t size = text.count * text.width;
+    return HashStart<kBytes>(text.data + size - std::min(size, kBytes), size, seed);
+  }
+
+  // As UTF-8, with the bytes that Python could not decode in a file's name put back.
+  std::string Text(uintptr_t string) const {
+    const Characters text = CharactersOf(string);
+    const std::string raw = Bytes(text.data, text.count * text.width, kMaxCharacters * text.width);
+    std::string result;
+    for (size_t i = 0; i + text.width <= raw.size(); i += text.width) {
+      uint32_t point = 0;
+      std::memcpy(&point, raw.data() + i, text.width);
+      if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
+        result += static_cast<char>(point);
+        continue;
+      }
+      int more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+      result += static_cast<char>((0xFF80 >> more) | (point >> (6 * more)));
+      while (more-- > 0) result += static_cast<char>(0x80 | ((point >> (6 * more)) & 63));
+    }
+    return result;
+  }
+
+  const Layout& layout_;
+  const uintptr_t code_type_;
+  Memory& memory_;
+};
+
+}  // namespace hangsight::python

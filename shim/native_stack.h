@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "shim/site_writer.h"
+#include "shim/unwinder.h"
+
+namespace hangsight::shim {
+
+// A stack whose frames do not depend on where its libraries were loaded or installed.
+struct NativeSite {
+  uint64_t id = 0;
+  std::vector<NamedFrame> frames;
+};
+
+// Captures the calling thread's native stack.
+class NativeStack {
+ public:
+  struct Capture {
+    std::span<void*> addresses;
+    uint64_t key = 0;  // Equal only for the same addresses in the same libraries.
+  };
+
+  explicit NativeStack(bool host_is_python) : host_is_python_(host_is_python) {}
+
+  Capture Take(std::span<void*> room);
+
+  // Leaves our own frames out.
+  NativeSite Resolve(std::span<void* const> addresses);
+
+  // Around fork. Captures hold one of the loader's locks, which a child would never get back.
+  static void Pause();
+  static void Resume();
+  static void ResumeInChild();
+
+ private:
+  // Gives up libunwind if a library that it has unwound through is gone.
+  void CheckLibraries(uint64_t unloads);
+
+  const bool host_is_python_;
+  std::atomic<bool> started_ = false;
+  std::atomic<Unwinder> unwinder_ = UnwindWithLibgcc;
+  std::atomic<uint64_t> unloads_checked_ = 0;
+
+  std::mutex mutex_;
+  std::set<uint64_t> libraries_seen_;
+  bool library_gone_ = false;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,84 @@
+#include "shim/python_runtime.h"
+
+#include <dlfcn.h>
+
+#include <charconv>
+#include <string_view>
+
+namespace hangsight::shim {
+namespace {
+
+#if defined(__x86_64__)
+constexpr bool kLayoutsApply = true;
+#else
+constexpr bool kLayoutsApply = false;
+#endif
+
+constexpr int kMaxThreads = 4096;
+
+template <typename Pointer>
+bool Find(const char* name, Pointer& to) {
+  to = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
+  // The host must not find our error there.
+  if (!to) dlerror();
+  return static_cast<bool>(to);
+}
+
+int MinorOf(std::string_view version) {
+  int minor = python::kAbsent;
+  if (version.starts_with("3.")) {
+    std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  }
+  return minor;
+}
+
+bool IsDebugBuild() {
+  void* symbol = nullptr;
+  return Find("_Py_NegativeRefcount", symbol);
+}
+
+// Free-threaded builds, and forks that have changed the interpreter, fail this.
+bool CodeSizeMatches(const python::Layout& layout, uintptr_t code_type) {
+  int64_t size = 0;
+  OwnMemory().Read(code_type + python::kTypeBasicSize, &size, sizeof size);
+  return size == layout.code_size;
+}
+
+}  // namespace
+
+PythonRuntime::PythonRuntime() {
+  const char* (*version)() = nullptr;
+  if (!Find("Py_GetVersion", version)) return;
+  const python::Layout* layout = python::LayoutOf(MinorOf(version()));
+  const bool known =
+      kLayoutsApply && layout != nullptr && !IsDebugBuild() && Find("PyCode_Type", code_type_) &&
+      CodeSizeMatches(*layout, code_type_) && Find("Py_IsInitialized", initialised_) &&
+      (Find("Py_IsFinalizing", finalising_) || Find("_Py_IsFinalizing", finalising_)) &&
+      Find("PyGILState_GetThisThreadState", own_thread_) &&
+      Find("PyInterpreterState_Main", main_interpreter_) &&
+      Find("PyInterpreterState_ThreadHead", newest_thread_);
+  layout_ = known ? layout : nullptr;
+  minor_ = known ? layout->minor : python::kAbsent;
+}
+
+bool PythonRuntime::readable() const {
+  return layout_ != nullptr && initialised_() != 0 && finalising_() == 0;
+}
+
+uintptr_t PythonRuntime::OldestThread() const {
+  const uintptr_t interpreter = main_interpreter_();
+  if (interpreter == 0) return 0;
+  CheckedMemory memory(gettid());
+  const auto reader = ReaderOf(memory);
+  uintptr_t thread = newest_thread_(interpreter);
+  for (int i = 0; i < kMaxThreads && reader.OlderThread(thread) != 0; ++i) {
+    thread = reader.OlderThread(thread);
+  }
+  return thread;
+}
+
+python::Interpreter PythonRuntime::Describe() const {
+  return {minor_, code_type_, readable() ? OldestThread() : 0};
+}
+
+}  // namespace hangsight::shim

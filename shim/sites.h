@@ -1,0 +1,32 @@
+#pragma once
+
+#include "hangsight/journal.h"
+#include "shim/native_stack.h"
+#include "shim/python_runtime.h"
+#include "shim/site_cache.h"
+#include "shim/site_writer.h"
+
+namespace hangsight::shim {
+
+// Tells where in the program a thread is, and puts each new place in the journal.
+class Sites {
+ public:
+  explicit Sites(journal::Journal& journal);
+
+  // As journal::Record::site. `autograd` is as in journal::ThreadInfo.
+  uint64_t Current(bool autograd);
+
+  const PythonRuntime& python() const { return python_; }
+
+ private:
+  // Zero if there are no Python frames.
+  uint64_t FromPython(bool autograd);
+  uint64_t FromNativeFrames();
+
+  const PythonRuntime python_;
+  NativeStack native_;
+  SiteWriter writer_;
+  SiteCache cache_;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,142 @@
+#include "shim/unwinder.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/wait.h>
+#include <unwind.h>
+
+#include <vector>
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+
+#include "hangsight/memory.h"
+#include "shim/threads.h"
+
+// libunwind's names are macros for symbols that differ by CPU.
+#define QUOTED(text) #text
+#define SYMBOL(name) QUOTED(name)
+
+namespace hangsight::shim {
+namespace {
+
+constexpr const char* kLibrary = "libunwind.so.8";
+
+decltype(&unw_backtrace) backtrace = nullptr;
+
+size_t UnwindWithLibunwind(std::span<void*> addresses) {
+  return std::max(0, backtrace(addresses.data(), static_cast<int>(addresses.size())));
+}
+
+bool IsLoaded(const char* name) {
+  return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+}
+
+struct StackBounds {
+  uintptr_t low;
+  size_t size;
+  bool asked;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local StackBounds own_stack{};
+
+void FindOwnStack() {
+  own_stack.asked = true;
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
+  void* low = nullptr;
+  pthread_attr_getstack(&attributes, &low, &own_stack.size);
+  own_stack.low = reinterpret_cast<uintptr_t>(low);
+  pthread_attr_destroy(&attributes);
+}
+
+// The part of this thread's stack that is in use is the only memory known to be there.
+bool OnOwnStack(uintptr_t address) {
+  if (!own_stack.asked) FindOwnStack();
+  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  return here >= own_stack.low && address >= here &&
+         address <= own_stack.low + own_stack.size - sizeof(unw_word_t);
+}
+
+int AccessMemory(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void*) {
+  auto* word = reinterpret_cast<unw_word_t*>(address);
+  if (write != 0) {
+    *word = *value;
+  } else if (OnOwnStack(address)) {
+    *value = *word;
+  } else if (CopyMemory(gettid(), address, value, sizeof *value) != sizeof *value) {
+    return -UNW_EINVAL;
+  }
+  return 0;
+}
+
+struct Setup {
+  decltype(&unw_get_accessors) accessors;
+  decltype(&unw_set_caching_policy) set_caching_policy;
+  unw_addr_space_t* space;
+  bool done = false;
+};
+
+// libunwind opens a pipe as it starts, to test addresses with, and goes on using those descriptors
+// after the host has closed and reused them. So it starts in a child that has our memory but its
+// own descriptors, and gets another way to read memory.
+bool StartWithoutPipe(void* library) {
+  Setup setup{
+      reinterpret_cast<decltype(Setup::accessors)>(dlsym(library, SYMBOL(unw_get_accessors))),
+      reinterpret_cast<decltype(Setup::set_caching_policy)>(
+          dlsym(library, SYMBOL(unw_set_caching_policy))),
+      static_cast<unw_addr_space_t*>(dlsym(library, SYMBOL(unw_local_addr_space)))};
+  if (!setup.accessors || !setup.set_caching_policy || !setup.space) return false;
+  const auto start = [](void* argument) {
+    auto& with = *static_cast<Setup*>(argument);
+    with.set_caching_policy(*with.space, UNW_CACHE_GLOBAL);
+    with.accessors(*with.space)->access_mem = AccessMemory;
+    with.done = true;
+    return 0;
+  };
+  std::vector<char> stack(64 * 1024);
+  const SignalsBlocked blocked;
+  // With no exit signal, the child is invisible to SIGCHLD handlers and to waitpid(-1).
+  const pid_t child = clone(start, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK, &setup);
+  if (child > 0) waitpid(child, nullptr, __WCLONE);
+  return setup.done;
+}
+
+Unwinder Load(bool host_is_python) {
+  // Libraries are shared by name. A Python from conda that has yet to load its own liblzma would
+  // get the system's, which libunwind needs.
+  if (host_is_python && !IsLoaded("liblzma.so.5")) return nullptr;
+  const bool hosts_own = IsLoaded(kLibrary);
+  // Globally, its _Unwind_* functions would displace those that exceptions rely on.
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr || (!hosts_own && !StartWithoutPipe(library))) return nullptr;
+  backtrace = reinterpret_cast<decltype(backtrace)>(dlsym(library, "unw_backtrace"));
+  return backtrace != nullptr ? UnwindWithLibunwind : nullptr;
+}
+
+}  // namespace
+
+size_t UnwindWithLibgcc(std::span<void*> addresses) {
+  std::span<void*> rest = addresses;
+  _Unwind_Backtrace(
+      [](_Unwind_Context* context, void* argument) {
+        auto& room = *static_cast<std::span<void*>*>(argument);
+        const uintptr_t address = _Unwind_GetIP(context);
+        if (room.empty() || address == 0) return _URC_END_OF_STACK;
+        room[0] = reinterpret_cast<void*>(address);
+        room = room.subspan(1);
+        return _URC_NO_REASON;
+      },
+      &rest);
+  return addresses.size() - rest.size();
+}
+
+Unwinder LoadLibunwind(bool host_is_python) {
+  const Unwinder unwinder = Load(host_is_python);
+  // The host must not find our error there.
+  dlerror();
+  return unwinder;
+}
+
+}  // namespace hangsight::shim

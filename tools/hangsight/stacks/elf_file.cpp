@@ -1,0 +1,91 @@
+#include "stacks/elf_file.h"
+
+#include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <gelf.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "hangsight/text.h"
+
+namespace hangsight {
+
+std::unique_ptr<ElfFile> ElfFile::Open(const std::string& path) {
+  [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT);
+  // Opening a device or a pipe could block, or disturb it.
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return nullptr;
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return nullptr;
+  Elf* elf = elf_begin(fd, ELF_C_READ_MMAP_PRIVATE, nullptr);
+  const bool usable = elf_kind(elf) == ELF_K_ELF && elf_cntl(elf, ELF_C_FDREAD) == 0;
+  close(fd);
+  if (usable) return std::unique_ptr<ElfFile>(new ElfFile(path, elf));
+  elf_end(elf);
+  return nullptr;
+}
+
+std::string ElfFile::BuildId() const {
+  const void* bytes = nullptr;
+  const ssize_t size = dwelf_elf_gnu_build_id(elf_, &bytes);
+  return size > 0 ? Hexadecimal({static_cast<const char*>(bytes), static_cast<size_t>(size)}) : "";
+}
+
+// Not through libdwfl, whose search can go on to a debuginfod server.
+std::unique_ptr<ElfFile> ElfFile::OpenDebugFile() const {
+  const std::string id = BuildId();
+  if (id.empty()) return nullptr;
+  std::vector<std::string> places = {"/usr/lib/debug/.build-id/" + id.substr(0, 2) + "/" +
+                                     id.substr(2) + ".debug"};
+  GElf_Word checksum = 0;
+  if (const char* name = dwelf_elf_gnu_debuglink(elf_, &checksum)) {
+    const std::string directory = path_.substr(0, path_.rfind('/') + 1);
+    places.insert(places.end(), {directory + name, directory + ".debug/" + name,
+                                 "/usr/lib/debug" + directory + name});
+  }
+  for (const std::string& place : places) {
+    auto file = place != path_ ? Open(place) : nullptr;
+    if (file != nullptr && file->BuildId() == id) return file;
+  }
+  return nullptr;
+}
+
+std::vector<ElfFile::Function> ElfFile::ReadFunctions() const {
+  std::vector<Function> functions;
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_, section)) != nullptr;) {
+    GElf_Shdr header{};
+    if (gelf_getshdr(section, &header) == nullptr) continue;
+    if (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM) continue;
+    Elf_Data* table = elf_getdata(section, nullptr);
+    GElf_Sym symbol{};
+    for (int i = 0; gelf_getsym(table, i, &symbol) != nullptr; ++i) {
+      if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
+      const char* name = elf_strptr(elf_, header.sh_link, symbol.st_name);
+      if (name != nullptr && symbol.st_size > 0) {
+        functions.push_back({symbol.st_value, symbol.st_size, name});
+      }
+    }
+  }
+  std::sort(functions.begin(), functions.end(),
+            [](const Function& a, const Function& b) { return a.start < b.start; });
+  return functions;
+}
+
+const char* ElfFile::FunctionAt(uint64_t address) {
+  if (!functions_) functions_ = ReadFunctions();
+  const auto after = std::partition_point(
+      functions_->begin(), functions_->end(),
+      [address](const Function& function) { return function.start <= address; });
+  // Of a function's aliases, the shortest is the one that people know.
+  const char* name = nullptr;
+  for (auto alias = std::make_reverse_iterator(after);
+       alias != functions_->rend() && address - alias->start < alias->size; ++alias) {
+    if (name == nullptr || std::strlen(alias->name) < std::strlen(name)) name = alias->name;
+  }
+  return name;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,49 @@
+#include "watcher/annotator.h"
+
+#include <map>
+#include <set>
+
+#include "watcher/process_state.h"
+
+namespace hangsight {
+namespace {
+
+std::set<uint64_t> SitesNamedBy(const pb::Process& process) {
+  std::set<uint64_t> ids;
+  for (const pb::Member& member : process.members()) {
+    for (const pb::Lane& lane : member.lanes()) {
+      for (const pb::Call& call : lane.calls()) ids.insert(call.site());
+    }
+  }
+  return ids;
+}
+
+}  // namespace
+
+void Annotator::Tick() {
+  for (ProcessLog& log : ranks_.logs()) log.sites().LookUpAhead(symboliser_);
+}
+
+void Annotator::Annotate(const pb::Pull& pull, pb::Node& node) {
+  for (pb::Process& process : *node.mutable_processes()) {
+    process.set_stopped(!process.has_departure() && IsStopped(process.pid()));
+  }
+  if (pull.details()) AddSites(node);
+}
+
+void Annotator::AddSites(pb::Node& node) {
+  std::map<uint64_t, const SiteLog*> logs;
+  for (ProcessLog& log : ranks_.logs()) logs[log.id()] = &log.sites();
+  std::set<uint64_t> added;
+  for (const pb::Process& process : node.processes()) {
+    for (const uint64_t id : SitesNamedBy(process)) {
+      if (added.contains(id)) continue;
+      if (auto site = logs.at(process.id())->Describe(id, symboliser_)) {
+        *node.add_sites() = std::move(*site);
+        added.insert(id);
+      }
+    }
+  }
+}
+
+}  // namespace hangsight

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "stacks/symboliser.h"
+#include "watcher/local_ranks.h"
+#include "watcher/wire.pb.h"
+
+namespace hangsight {
+
+// Adds to replies and wills what the kernel and the programs' files say. It never waits for them.
+class Annotator {
+ public:
+  explicit Annotator(LocalRanks& ranks) : ranks_(ranks) {}
+
+  // After the journals have been read.
+  void Tick();
+
+  // As Follower::Annotate.
+  void Annotate(const pb::Pull& pull, pb::Node& node);
+
+ private:
+  void AddSites(pb::Node& node);
+
+  LocalRanks& ranks_;
+  Symboliser symboliser_;
+};
+
+}  // namespace hangsight

@@ -1,0 +1,68 @@
+#include "watcher/site_log.h"
+
+#include <algorithm>
+#include <climits>
+
+namespace hangsight {
+namespace {
+
+template <typename Entries, typename Copy>
+void CopyNew(const Entries& entries, size_t used, Copy& copy) {
+  used = std::min(used, entries.size());
+  if (used > copy.size()) copy.insert(copy.end(), &entries[copy.size()], entries.data() + used);
+}
+
+}  // namespace
+
+void SiteLog::Read(const journal::SiteTable& table) {
+  // Each refers only to what was there before it.
+  const size_t sites = std::min<size_t>(table.sites_used, journal::kSites);
+  CopyNew(table.frames, table.frames_used, frames_);
+  CopyNew(table.text, table.text_used, text_);
+  for (; sites_read_ < sites; ++sites_read_) {
+    const journal::Site site = table.sites[sites_read_];
+    innermost_.emplace(site.id, site.innermost);
+  }
+}
+
+std::string SiteLog::TextAt(uint32_t place) const {
+  if (place >= text_.size()) return "";
+  const std::string_view text = std::string_view(text_).substr(place, PATH_MAX);
+  return std::string(text.substr(0, text.find('\0')));
+}
+
+CodeAddress SiteLog::AddressOf(const journal::SiteFrame& frame) const {
+  return {TextAt(frame.file), TextAt(frame.name), frame.position};
+}
+
+void SiteLog::LookUpAhead(Symboliser& symboliser) {
+  for (; frames_looked_up_ < frames_.size(); ++frames_looked_up_) {
+    const journal::SiteFrame& frame = frames_[frames_looked_up_];
+    if (frame.native != 0) symboliser.Find(AddressOf(frame));
+  }
+}
+
+std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) const {
+  const auto known = innermost_.find(id);
+  if (known == innermost_.end()) return std::nullopt;
+  pb::Site site;
+  site.set_id(id);
+  uint64_t number = known->second;
+  for (size_t depth = 0; depth < journal::kMaxStackDepth; ++depth) {
+    if (number == 0 || number > frames_.size()) break;
+    const journal::SiteFrame& frame = frames_[number - 1];
+    number = frame.caller;
+    if (frame.native == 0) {
+      *site.add_frames() =
+          PythonFrame(TextAt(frame.file), TextAt(frame.name), static_cast<int>(frame.position));
+    } else if (const auto named = symboliser.Find(AddressOf(frame))) {
+      site.mutable_frames()->MergeFrom(*named);
+    } else {
+      *site.add_frames() = UnnamedFrame(TextAt(frame.file), frame.position);
+      site.set_pending(true);
+    }
+  }
+  return site;
+}
+
+}  // namespace hangsight
