@@ -9,6 +9,10 @@ endfunction()
 add_extension(extension fakegpu_nccl)
 add_extension(runtime_extension fakegpu_cudart)
 
+add_library(test_driver_audit MODULE harness/driver_audit.cpp)
+set_target_properties(test_driver_audit PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 add_executable(native_rank harness/native_rank.cpp)
 target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)
 target_compile_options(native_rank PRIVATE -g)

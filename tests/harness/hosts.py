@@ -99,6 +99,13 @@ class Node(Host):
             target.mkdir(parents=True, exist_ok=True)
             run(*self.inside, "mount", "--rbind", source, target)
 
+    def cut_off(self):
+        """Its packets are dropped, and its interface stays up."""
+        run(*self.switch.enter("-n"), "ip", "link", "set", self.port, "nomaster")
+
+    def reconnect(self):
+        run(*self.switch.enter("-n"), "ip", "link", "set", self.port, "master", "switch")
+
     def wrap(self, command, environment):
         return [*self.inside, *super().wrap(command, environment)]
 

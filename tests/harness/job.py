@@ -11,6 +11,7 @@ import textwrap
 from pathlib import Path
 
 from harness.mailbox import Mailbox, wait_until
+from harness.product import TESTS
 
 REPORTS = "hangsight-reports"
 
@@ -25,6 +26,11 @@ class Job:
         directory.mkdir(parents=True)
         self.mailbox = Mailbox(directory)
         self.post = self.mailbox.post
+        self.program = directory / "scenario.py"
+        # Reports then take the harness for a framework, and show the scenario's own lines.
+        self.packages = directory / "site-packages"
+        self.packages.mkdir()
+        (self.packages / "harness").symlink_to(TESTS / "harness")
 
     def start(self, host, command, **settings):
         environment = self.product.environment(host, SCENARIO_MAILBOX=self.directory, **settings)
@@ -48,10 +54,10 @@ class Job:
         carry them.
         """
         source = textwrap.dedent(inspect.getsource(function))
-        program = self.directory / "scenario.py"
-        program.write_text(source[source.index(f"def {function.__name__}(") :])
+        self.program.write_text(source[source.index(f"def {function.__name__}(") :])
         for rank in range(size):
             variables = {
+                "PYTHONPATH": self.packages,
                 "RANK": rank,
                 "SCENARIO_RANK": rank,
                 "SCENARIO_SIZE": size,
@@ -60,8 +66,14 @@ class Job:
                 **settings,
                 **per_rank(rank),
             }
-            command = [*prefix, python, "-S", "-m", "harness.rank", program]
+            command = [*prefix, python, "-S", "-m", "harness.rank", self.program]
             self.start(self.hosts[rank * len(self.hosts) // size], command, **variables)
+
+    def at(self, label):
+        """How reports name the scenario's line that ends in the comment `# @label`."""
+        lines = self.program.read_text().splitlines()
+        (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"# @{label}")]
+        return f"{self.program.name}:{number}"
 
     def output(self, host=None):
         return "".join(

@@ -8,7 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 
 DTYPES = {"u8": 1, "i32": 2, "f16": 6, "f32": 7, "f64": 8}
 REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}
-INVALID_ARGUMENT, IN_PROGRESS = 4, 7
+INVALID_ARGUMENT, REMOTE_ERROR, IN_PROGRESS = 4, 6, 7
 NO_COLOR = -1
 BUFFER_BYTES = 8 << 20
 TO_DEVICE, TO_HOST = 1, 2

@@ -9,7 +9,7 @@ using Works = std::vector<const Work*>;
 
 class WaitGraph {
  public:
-  WaitGraph(Cluster& cluster, const Ranks& unseen) : cluster_(cluster), unseen_(unseen) {
+  explicit WaitGraph(Cluster& cluster) : cluster_(cluster) {
     for (const Work& work : cluster.work()) {
       if (IsRunningCall(work) && cluster.alive(work.rank)) running_[work.rank].push_back(&work);
     }
@@ -51,7 +51,6 @@ class WaitGraph {
 
   Works AwaitedBy(const Work& work) const {
     if (IsRunningCall(work)) return CounterpartsAwaitedBy(work);
-    if (unseen_.contains(work.rank) && running_.contains(work.rank)) return running_.at(work.rank);
     return {work.after.begin(), work.after.end()};
   }
 
@@ -69,14 +68,13 @@ class WaitGraph {
   }
 
   Cluster& cluster_;
-  const Ranks& unseen_;
   std::map<int, Works> running_;
 };
 
 }  // namespace
 
-Ranks RanksInCycles(Cluster& cluster, const Ranks& unseen) {
-  return WaitGraph(cluster, unseen).RanksInCycles();
+Ranks RanksInCycles(Cluster& cluster) {
+  return WaitGraph(cluster).RanksInCycles();
 }
 
 }  // namespace hangsight::sim

@@ -5,7 +5,6 @@
 
 namespace hangsight::sim {
 
-// Whatever holds up a rank in `unseen` is taken to wait for all of that rank's running calls.
-Ranks RanksInCycles(Cluster& cluster, const Ranks& unseen);
+Ranks RanksInCycles(Cluster& cluster);
 
 }  // namespace hangsight::sim

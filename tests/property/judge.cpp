@@ -47,9 +47,7 @@ bool SeemsToHaveMissedACall(int rank, const Finding& finding, Instant at, const 
 bool MayBeNamed(int rank, const Finding& finding, Instant at, const Fault& fault,
                 const Truth& truth) {
   if (BlamesDivergence(finding)) return rank == fault.rank;
-  if (finding.kind() == Finding::DEADLOCK) {
-    return (finding.proven() ? truth.in_cycle : truth.may_be_in_cycle).contains(rank);
-  }
+  if (finding.kind() == Finding::DEADLOCK) return truth.in_cycle.contains(rank);
   return rank == fault.rank || SeemsToHaveMissedACall(rank, finding, at, fault, truth);
 }
 

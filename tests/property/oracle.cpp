@@ -35,27 +35,10 @@ class LeaverCount : public Observer {
   Ranks left_;
 };
 
-// Until the shim has seen one wait, a rank looks as if it had a static runtime.
-bool HasShownAWait(const Program& program, int rank, int current_step) {
-  const auto begin = program.scripts[rank].begin();
-  const auto end = begin + current_step + 1;
-  const auto launches = [](const Step& step) { return step.kind == Step::kLaunch; };
-  const auto waits = [](const Step& step) {
-    return step.kind == Step::kSyncStream || step.kind == Step::kSyncEvent ||
-           step.kind == Step::kSyncDevice || step.kind == Step::kCopyToHost;
-  };
-  return !program.static_runtime && std::any_of(std::find_if(begin, end, launches), end, waits);
-}
-
-void NoteCycles(const Program& program, const Fault& fault, Cluster& cluster, Truth& truth) {
+void NoteCycles(const Fault& fault, Cluster& cluster, Truth& truth) {
   // A wait for a rank that has left the communicator leads nowhere, whatever that rank does next.
   if (fault.kind == Fault::kDestroy || fault.kind == Fault::kAbort) return;
-  Ranks unseen;
-  for (const int rank : truth.alive) {
-    if (!HasShownAWait(program, rank, cluster.step_of(rank))) unseen.insert(rank);
-  }
-  truth.in_cycle = RanksInCycles(cluster, {});
-  truth.may_be_in_cycle = RanksInCycles(cluster, unseen);
+  truth.in_cycle = RanksInCycles(cluster);
 }
 
 Ranks Alive(const Program& program, const Cluster& cluster) {
@@ -106,7 +89,7 @@ Truth RunToTheEnd(const Program& program, const Fault& fault, uint64_t seed) {
   Cluster cluster(program, seed, timeline, leavers);
   timeline.RunUntil(kForever / 2);
   NoteStandstill(program, cluster, truth);
-  NoteCycles(program, fault, cluster, truth);
+  NoteCycles(fault, cluster, truth);
   timeline.RunUntil(Instant::max());
   truth.doomed = Alive(program, cluster);
   return truth;
@@ -116,7 +99,6 @@ std::string TruthText(const Truth& truth) {
   std::ostringstream out;
   out << "still at " << truth.still_at / 1ms << " ms; alive: " << RanksText(truth.alive)
       << "; waiting: " << RanksText(truth.waiting) << "; in a cycle: " << RanksText(truth.in_cycle)
-      << "; may seem to be: " << RanksText(truth.may_be_in_cycle)
       << "; can never finish: " << RanksText(truth.doomed)
       << (truth.calls_differ ? "; paired calls differ\n" : "\n") << truth.positions;
   return out.str();

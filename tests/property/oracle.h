@@ -15,8 +15,6 @@ struct Truth {
   Ranks alive;
   Ranks waiting;   // They have a call that is not finished.
   Ranks in_cycle;  // A call of theirs waits, through other ranks, for itself.
-  // They would be in a cycle, if the CUDA waits that the shim cannot see were of the worst kind.
-  Ranks may_be_in_cycle;
   bool calls_differ = false;
   Duration longest_wait{};  // Among the calls that finished.
   std::string positions;    // Where each live rank is, for people.

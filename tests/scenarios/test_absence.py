@@ -1,7 +1,9 @@
 """Live ranks that keep the others waiting."""
 
+import ctypes
 import os
 import signal
+import threading
 
 SOON = {"HANGSIGHT_WARN_AFTER": "1s"}
 
@@ -36,7 +38,8 @@ def test_stopped_rank_is_absent_and_another_prints(launch):
         r.world.steps(1)
         r.hold()
 
-    job.await_text("hangsight: rank 0")
+    job.await_text("is stopped by a signal")
+    assert job.saved()["ranks"][0]["stopped"]
     job.processes[0].send_signal(signal.SIGCONT)
     job.await_finding(kind="absent", culprits=[0], resolved=True)
 
@@ -47,11 +50,66 @@ def test_ranks_that_wait_for_a_waiting_rank_do_not_blame_it(launch):
         row, column = r.world.split(r.rank // 4), r.world.split(r.rank % 4)
         for step in range(2):
             if (r.rank, step) == (5, 1):
-                r.hold()
+                threading.Event().wait()  # @loader
             row.steps(1)
             column.steps(1)
 
-    job.await_finding(kind="absent", culprits=[5], waiting=[0, 1, 2, 3, 4, 6, 7])
+    finding = job.await_finding(kind="absent", culprits=[5], waiting=[0, 1, 2, 3, 4, 6, 7])
+    assert finding["groups"] == [[4, 6, 7], [5]]
+    assert [link["ranks"] for link in finding["chain"]] == [[0, 1, 2, 3]]
+    job.await_text(f"it is idle at {job.at('loader')} in job")
+
+
+def test_rank_that_spins_with_the_gil_shows_every_thread(launch):
+    @launch(**SOON)
+    def job(r):
+        def prefetch():
+            started.set()
+            threading.Event().wait()  # @prefetch
+
+        r.world.steps(3)
+        if r.rank == 0:
+            started = threading.Event()
+            threading.Thread(target=prefetch).start()
+            started.wait()
+            libc, lock = ctypes.PyDLL(None), ctypes.byref(ctypes.c_int())
+            libc.pthread_spin_init(lock, 0)
+            libc.pthread_spin_lock(lock)
+            libc.pthread_spin_lock(lock)  # @spin
+        r.world.steps(1)
+
+    job.await_finding(kind="absent", culprits=[0])
+    text = job.await_text(f"it is busy at {job.at('spin')} in job")
+    assert "in prefetch" in text
+
+
+def test_equal_stacks_fold(launch):
+    @launch(size=6, **SOON)
+    def job(r):
+        r.world.steps(3)
+        if r.rank in (1, 2, 4):
+            signal.pause()
+        if r.rank == 5:
+            signal.pause()
+        r.world.steps(1)
+
+    finding = job.await_finding(kind="absent", culprits=[1, 2, 4, 5])
+    assert [stacks["ranks"] for stacks in finding["stacks"]] == [[1, 2, 4], [5]]
+
+
+def test_rank_that_is_stopped_after_making_the_call_is_named(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(3)
+        if r.rank == 2:
+            r.world.all_reduce(64)
+            r.die(signal.SIGSTOP)
+        r.wait("stopped")
+        r.world.steps(1)
+
+    os.waitpid(job.processes[2].pid, os.WUNTRACED)
+    job.post("stopped")
+    job.await_finding(kind="absent", culprits=[2], proven=False)
 
 
 def test_repeated_waits_for_one_rank_are_told_once(launch):
@@ -118,13 +176,3 @@ def test_absent_rank_that_then_dies_is_gone(launch):
     job.await_finding(kind="absent", culprits=[2])
     job.processes[2].kill()
     job.await_finding(kind="gone", culprits=[2], proven=True)
-
-
-def test_ranks_that_wait_for_each_other_are_reported_without_blame(launch):
-    @launch(size=2, **SOON)
-    def job(r):
-        comms = [r.world, r.world.split(0)]
-        for comm in comms + (comms if r.rank == 0 else comms[::-1]):
-            comm.steps(1)
-
-    job.await_finding(kind="absent", culprits=[], waiting=[0, 1], proven=False)

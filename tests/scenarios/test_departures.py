@@ -28,12 +28,15 @@ def test_rank_is_killed_before_the_call(launch):
     @launch()
     def job(r):
         r.world.steps(5)
+        r.world.broadcast()  # @last
+        r.world.sync()
         if r.rank == 1:
             r.die()
         r.world.steps(1)
 
-    job.await_finding(kind="gone", culprits=[1], waiting=[0, 2, 3], proven=True)
-    job.await_text("was killed by SIGKILL")
+    finding = job.await_finding(kind="gone", culprits=[1], waiting=[0, 2, 3], proven=True)
+    assert [call["op"] for call in finding["last_calls"]] == ["all_reduce"] * 3 + ["broadcast"]
+    assert job.at("last") in job.await_text("was killed by SIGKILL")
 
 
 def test_rank_is_killed_after_making_the_call(launch):
@@ -149,6 +152,44 @@ def test_rank_blocks_in_destroy_over_work_that_cannot_finish(launch):
         r.world.destroy()
 
     job.await_finding(kind="teardown", culprits=[1], waiting=[0, 1], proven=True)
+
+
+def test_rank_raises_and_blocks_in_its_finally(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        try:
+            if r.rank == 1:
+                raise ValueError("bad batch")
+            r.world.steps(1)
+        finally:
+            r.world.destroy()
+            r.hold()  # @finally
+
+    job.await_finding(kind="teardown", culprits=[1], proven=True)
+    job.await_text(f"{job.at('finally')} in job")
+
+
+def test_one_pair_of_a_fleet_is_orphaned(launch):
+    @launch(size=4)
+    def job(r):
+        pairs = [r.init([0, n], f"pair-{n}", gpu=nccl.Gpu(0)) for n in (1, 2, 3) if r.rank in (0, n)]
+        for step in range(3):
+            for pair in pairs:
+                if (r.rank, step) == (3, 2):
+                    return
+                (pair.recv if r.rank == 0 else pair.send)(int(r.rank == 0))
+                if r.rank > 0:
+                    pair.sync()
+        r.wait("reported")
+        for pair in pairs[:2]:
+            pair.steps(50)
+        r.hold()
+
+    job.await_finding(kind="gone", culprits=[3], waiting=[0])
+    job.post("reported")
+    job.await_holding(range(3))
+    job.await_finding(kind="gone", culprits=[3], waiting=[0])
 
 
 def test_ranks_that_the_launcher_ends_are_victims(launch):

@@ -47,6 +47,65 @@ def test_every_operation_gives_its_result_and_is_counted(launch):
         assert (members["collectives"], members["sends"], members["receives"]) == (9, 1, 1)
 
 
+def test_equal_calls_from_different_lines(launch):
+    @launch()
+    def job(r):
+        for step in range(20):
+            if step < 5 * (r.rank + 1):
+                r.world.all_reduce(8)
+            else:
+                r.world.all_reduce(8)
+            r.world.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
+def test_pipeline_with_one_forward_one_backward(launch):
+    @launch()
+    def job(r):
+        def exchange(*transfers):
+            with nccl.group():
+                for transfer, peer in transfers:
+                    if 0 <= peer < r.size:
+                        transfer(peer, 4096)
+            r.world.sync()
+
+        take_input, give_gradient = (r.world.recv, r.rank - 1), (r.world.send, r.rank - 1)
+        give_output, take_gradient = (r.world.send, r.rank + 1), (r.world.recv, r.rank + 1)
+        warm_up = r.size - 1 - r.rank
+        for _ in range(warm_up):
+            exchange(take_input)
+            exchange(give_output)
+        exchange(take_input)
+        for left in reversed(range(12 - warm_up)):
+            exchange(give_output, take_gradient)
+            exchange(give_gradient, *[take_input][:left])
+        for _ in range(warm_up):
+            exchange(take_gradient)
+            exchange(give_gradient)
+        r.hold()
+
+    members = assert_healthy(job)["communicators"][0]["members"]
+    assert {member["sends"] for member in members} == {12, 24}
+
+
+def test_calls_grouped_differently_that_finish(launch):
+    @launch(FAKEGPU_MISMATCH="complete")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 0:
+            nccl.call("ncclGroupStart")
+        r.world.all_reduce(16)
+        r.world.all_reduce(8)
+        if r.rank == 0:
+            nccl.call("ncclGroupEnd")
+        r.world.sync()
+        r.hold()
+
+    assert_healthy(job)
+
+
 def test_calls_that_nccl_treats_as_equal(launch):
     @launch()
     def job(r):

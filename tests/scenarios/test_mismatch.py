@@ -1,6 +1,8 @@
 """Ranks that pass different arguments to one operation."""
 
 import ctypes
+import os
+import signal
 import threading
 import time
 
@@ -44,18 +46,6 @@ def test_one_rank_differs(launch, name, usual, odd, field, words):
         job.await_text(words)
     )
     assert job.output().count("communicator 0 (4 ranks), collective #6") == 1
-
-
-def test_skipped_call_meets_the_next_one(launch):
-    @launch()
-    def job(r):
-        r.world.steps(3)
-        if r.rank != 0:
-            r.world.all_reduce()
-        r.world.broadcast(4096, "u8")
-        r.world.sync()
-
-    job.await_finding(kind="mismatch", culprits=[0], field="op", seq=4, proven=True)
 
 
 def test_two_against_two_blames_nobody(launch):
@@ -140,6 +130,47 @@ def test_mismatch_is_not_proven_while_a_member_is_late(launch):
     job.await_finding(kind="mismatch", proven=False, waiting=[0, 1, 2])
     job.post("arrive")
     job.await_finding(kind="mismatch", proven=True, culprits=[0])
+
+
+def test_late_member_completes_a_mismatch_that_was_never_proven(launch):
+    @launch(FAKEGPU_MISMATCH="complete", HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 3:
+            r.wait("arrive")
+        r.world.all_reduce(409600 if r.rank == 0 else 409598)
+        r.world.steps(3)
+        r.hold()
+
+    job.await_finding(kind="mismatch", proven=False)
+    job.wait_until(lambda: job.live()["findings"][0]["waited_s"] > 3, "a long wait")
+    job.post("arrive")
+    job.await_finding(kind="mismatch", culprits=[0], completed=True, proven=False)
+    assert job.finish() == [0] * 4
+    assert "cannot recover" not in job.output()
+
+
+def test_mismatch_that_was_overwritten_in_the_journal_is_still_found(launch, cleanup):
+    @launch(size=3, FAKEGPU_MISMATCH="complete")
+    def job(r):
+        r.world.steps(1)
+        r.hold(until="unwatched")
+        for step in range(34000):
+            r.world.all_reduce(9 if (r.rank, step) == (1, 5) else 8)
+        r.world.sync()
+        r.post(f"overrun-{r.rank}")
+        r.wait("finish")
+
+    job.await_coverage(3)
+    (watcher,) = job.watchers()
+    os.kill(watcher, signal.SIGSTOP)
+    cleanup.callback(os.kill, watcher, signal.SIGCONT)
+    job.post("unwatched")
+    for rank in range(3):
+        job.wait(f"overrun-{rank}")
+    os.kill(watcher, signal.SIGCONT)
+    job.await_finding(kind="mismatch", culprits=[1], seq_is_exact=False, field=None, proven=False)
+    job.await_text("too long ago to show how")
 
 
 def test_hosts_far_ahead_of_the_hang(launch):

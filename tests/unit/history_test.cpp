@@ -12,9 +12,15 @@ using pb::Finding;
 
 class Watch {
  public:
-  const pb::Report& See(const Scene& scene, Duration after = 1s) {
+  const pb::Report& Glance(const Scene& scene, Duration after = 1s) {
     tracker.Update(SplitIntoJobs(scene.snapshot), now_ += after);
     return tracker.histories().front().report();
+  }
+
+  // For long enough that nothing is held back.
+  const pb::Report& See(const Scene& scene) {
+    Glance(scene);
+    return Glance(scene, 5s);
   }
 
   Tracker tracker{Patience(), [](pb::Report& report) { report.set_name("job"); }};
@@ -46,15 +52,28 @@ Scene UnprovenMismatch() {
 
 TEST(History, HoldsAnUnprovenFindingBackForAMoment) {
   Watch watch;
-  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 0);
-  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 1);
+  EXPECT_EQ(watch.Glance(UnprovenMismatch()).findings_size(), 0);
+  EXPECT_EQ(watch.Glance(UnprovenMismatch()).findings_size(), 1);
+}
+
+TEST(History, HoldsAnAbsenceBackUntilItsStacksCome) {
+  Watch watch;
+  Scene scene = Absence(0, 61s);
+  watch.Glance(scene);
+  EXPECT_EQ(watch.Glance(scene, 100ms).findings_size(), 0);
+  scene.snapshot.mutable_nodes(0)->mutable_processes(0)->mutable_inspection()->add_threads();
+  EXPECT_EQ(watch.Glance(scene, 100ms).findings(0).stacks_size(), 1);
+}
+
+TEST(History, DoesNotHoldAProvenCrashBack) {
+  EXPECT_EQ(Watch().Glance(Crash()).findings_size(), 1);
 }
 
 TEST(History, DropsAHeldFindingThatVanishes) {
   Watch watch;
-  watch.See(UnprovenMismatch());
-  EXPECT_EQ(watch.See(Scene(3)).findings_size(), 0);
-  EXPECT_EQ(watch.See(UnprovenMismatch()).findings_size(), 0);
+  watch.Glance(UnprovenMismatch());
+  EXPECT_EQ(watch.Glance(Scene(3)).findings_size(), 0);
+  EXPECT_EQ(watch.Glance(UnprovenMismatch()).findings_size(), 0);
 }
 
 TEST(History, ALongerWaitIsNoNewRevision) {

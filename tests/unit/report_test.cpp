@@ -40,7 +40,9 @@ TEST(Text, SaysWhoWhatAndWhatFollows) {
             "all_reduce. Ranks 0-1,3 are stuck and cannot recover.\n"
             "  communicator 0 (4 ranks), collective #2\n"
             "    ranks 0-1,3   all_reduce  8 x float32 sum\n"
-            "    rank  2       not called; got as far as #1\n");
+            "    rank  2       not called; got as far as #1\n"
+            "  last calls, oldest first\n"
+            "    rank  2   all_reduce  8 x float32 sum\n");
 }
 
 TEST(Text, StaysShortWhenEveryRankDiffers) {

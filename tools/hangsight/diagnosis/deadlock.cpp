@@ -49,7 +49,11 @@ std::vector<pb::Finding> FindDeadlocks(const Job& job, Stalls& stalls, const Roo
     for (const Wait* wait : cycle.waits) {
       AddCulprit(finding, wait->rank());
       finding.set_blind_spots(finding.blind_spots() | wait->end.member->blind_spots);
-      if (cycle.tie == Tie::kGuessed) finding.set_waits_unseen(true);
+    }
+    // Any of its ranks could as well be busy elsewhere, and then the others are innocent.
+    if (cycle.tie == Tie::kGuessed) {
+      finding.set_waits_unseen(true);
+      finding.mutable_suspects()->Swap(finding.mutable_culprits());
     }
     Account(finding, stalls, cycle.waits);
     AddOrMerge(findings, std::move(finding));

@@ -71,17 +71,15 @@ void AddLastCalls(const Job& job, Finding& finding) {
   for (const auto& [time, call] : by_time) *finding.add_last_calls() = Outline(*call);
 }
 
-// The culprits that can say what they are doing instead.
+// The culprits or suspects that can say what they are doing instead.
 std::map<uint64_t, RankSet> Inspected(const Finding& finding) {
   std::map<uint64_t, RankSet> by_process;
   const bool not_joining =
       finding.kind() == Finding::INIT &&
       (finding.init_fault() == Finding::NOT_JOINED || finding.init_fault() == Finding::FAILED);
-  if (finding.kind() != Finding::ABSENT && finding.kind() != Finding::TEARDOWN &&
-      finding.kind() != Finding::GPU_STUCK && !not_joining) {
-    return by_process;
-  }
-  for (const pb::Rank& rank : finding.culprits()) {
+  const bool elsewhere = finding.kind() == Finding::ABSENT || finding.kind() == Finding::TEARDOWN ||
+                         finding.kind() == Finding::GPU_STUCK || not_joining;
+  for (const pb::Rank& rank : elsewhere ? finding.culprits() : finding.suspects()) {
     if (rank.process() == 0 || rank.has_departure() || by_process.size() == kMaxInspected) continue;
     by_process[rank.process()].insert(rank.number());
   }

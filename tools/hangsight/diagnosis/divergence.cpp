@@ -198,9 +198,10 @@ bool SameDivergence(const Finding& a, const Finding& b) {
 
 void AddDivergences(const Job& job, std::vector<Finding>& findings) {
   for (Finding& finding : findings) {
-    const bool waits_for_calls = IsDeparture(finding) || finding.kind() == Finding::ABSENT ||
-                                 finding.kind() == Finding::DEADLOCK;
-    if (waits_for_calls && CulpritsAreSound(finding) && CompareWithBarriers(job, finding)) continue;
+    const bool lacks_calls = IsDeparture(finding) || finding.kind() == Finding::ABSENT;
+    const bool out_of_step =
+        finding.kind() == Finding::DEADLOCK || (lacks_calls && CulpritsAreSound(finding));
+    if (out_of_step && CompareWithBarriers(job, finding)) continue;
     if (MayHaveDiverged(finding)) AlignHistories(job, finding);
   }
   for (auto finding = findings.begin(); finding != findings.end();) {

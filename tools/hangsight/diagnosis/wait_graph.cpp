@@ -89,6 +89,11 @@ void WaitGraph::LinkLaunch(Id id, Launch& launch) {
     }
     const Lateness& late = LatenessAt(wait->place, wait->evidence == Evidence::kInside);
     if (late.by_member.empty()) continue;
+    // Until its GPU gets there, it waits for nobody else.
+    if (const Id* own = Lookup(late.by_member, wait->end.member->data->rank());
+        own != nullptr && wait->evidence == Evidence::kOnGpu) {
+      return graph_.Link(id, *own, ForcedIf(rules_.WaitHolds(*wait)));
+    }
     graph_.Link(everyone, late.all, Tie::kForced);
     needs_someone |= LinkToNeeded(id, *wait, late);
   }
@@ -110,12 +115,8 @@ bool WaitGraph::LinkToNeeded(Id id, const Wait& wait, const Lateness& late) {
   if (wait.evidence == Evidence::kInside && !IsBarrier(op)) return false;
   const size_t before = graph_.edges(id).size();
   const Tie tie = ForcedIf(rules_.WaitHolds(wait));
-  const auto link_to = [&](int member) {
-    if (const Id* arrival = Lookup(late.by_member, member)) graph_.Link(id, *arrival, tie);
-  };
-  link_to(wait.end.member->data->rank());
   if (op == Op::kBroadcast || op == Op::kScatter) {
-    link_to(wait.call->peer());
+    if (const Id* root = Lookup(late.by_member, wait.call->peer())) graph_.Link(id, *root, tie);
   } else if (DependsOn(wait, arrivals_.at(late.by_member.begin()->second).end)) {
     graph_.Link(id, late.any, tie);
   }

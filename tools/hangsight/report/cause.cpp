@@ -86,9 +86,12 @@ std::string AbsenceCause(const Finding& finding) {
 }
 
 std::string DeadlockCause(const Finding& finding) {
-  const std::string who = Whereabouts(finding.culprits());
-  const std::string_view waits = finding.resolved() ? "waited" : Verb(finding, "waits", "wait");
-  std::string text = fmt::format("{} {} for {}", who, waits, Verb(finding, "itself", "each other"));
+  const bool guessed = finding.culprits().empty();
+  const Ranks& ranks = guessed ? finding.suspects() : finding.culprits();
+  const bool one = ranks.size() == 1;
+  const std::string_view ending = finding.resolved() ? "ed" : one ? "s" : "";
+  std::string text = fmt::format("{} {}{}{} for {}", Whereabouts(ranks), guessed ? "seem" : "wait",
+                                 ending, guessed ? " to wait" : "", one ? "itself" : "each other");
   if (finding.cycle_size() > 2)
     return text + fmt::format(" in {} calls, such as {}", finding.cycle_size(), Awaited(finding));
   const Places places(finding);

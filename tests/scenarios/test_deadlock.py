@@ -1,0 +1,159 @@
+"""Ranks that wait for each other."""
+
+import ctypes
+import threading
+
+import pytest
+
+from harness import nccl
+
+LARGE = 2 << 20
+
+
+@pytest.mark.parametrize("connected", [True, False], ids=["on the GPU", "while connecting"])
+def test_both_send_first(launch, connected):
+    @launch(size=2)
+    def job(r):
+        other = 1 - r.rank
+        r.world.steps(1)
+        if connected:
+            with nccl.group():
+                r.world.send(other)
+                r.world.recv(other)
+        r.world.send(other, LARGE)  # @send
+        r.world.recv(other, LARGE)
+        r.world.sync()
+
+    finding = job.await_finding(kind="deadlock", culprits=[0, 1], proven=True)
+    assert [(link["ranks"], link["awaited"]) for link in finding["cycle"]] == [
+        ([0], [1]),
+        ([1], [0]),
+    ]
+    job.await_text(f"rank 0 in a send at {job.at('send')}, rank 1 in a send")
+
+
+def test_ring_of_receives_and_a_rank_that_waits_for_it(launch):
+    @launch(size=5)
+    def job(r):
+        ring = r.world.split(0 if r.rank < 4 else nccl.NO_COLOR)
+        if r.rank < 4:
+            with nccl.group():
+                ring.recv((r.rank - 1) % 4)
+                ring.send((r.rank + 1) % 4)
+            ring.recv((r.rank - 1) % 4)
+            ring.send((r.rank + 1) % 4)
+            ring.sync()
+        r.world.steps(1)
+
+    job.await_finding(kind="deadlock", culprits=[0, 1, 2, 3], waiting=[0, 1, 2, 3, 4], proven=True)
+
+
+@pytest.mark.parametrize("wait", ["stream", "event", "device", "stream order", "event order"])
+def test_crossed_communicators(launch, wait):
+    @launch()
+    def job(r):
+        gpus = [r.gpu, r.gpu if wait == "stream order" else nccl.Gpu(r.rank)]
+        x, y = (r.init(range(4), name, gpu=gpu) for name, gpu in zip("xy", gpus, strict=True))
+        x.steps(1)
+        y.steps(1)
+        first, second = (x, y) if r.rank < 2 else (y, x)
+        first.all_reduce()
+        if wait == "stream":
+            first.sync()
+        elif wait == "event":
+            nccl.cuda("cudaEventSynchronize", first.gpu.record())
+        elif wait == "device":
+            nccl.cuda("cudaDeviceSynchronize")
+        elif wait == "event order":
+            second.gpu.follow(first.gpu)
+        second.all_reduce()
+        r.hold()
+
+    finding = job.await_finding(kind="deadlock", culprits=[0, 1, 2, 3], proven=True)
+    assert [(link["ranks"], link["communicator"]) for link in finding["cycle"]] == [
+        ([0, 1], 0),
+        ([2, 3], 1),
+    ]
+
+
+def test_cycle_through_a_wait_that_may_end_is_not_proven(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        comms = [r.world, r.world.split(0)]
+        for comm in comms:
+            comm.steps(1)
+        comms[r.rank].all_reduce()
+        copy = (ctypes.byref(ctypes.c_float()), r.gpu.output, ctypes.c_size_t(4), nccl.TO_HOST)
+        nccl.cuda("cudaMemcpyAsync", *copy, r.gpu.stream)
+
+    job.await_finding(kind="deadlock", severity="warning", culprits=[0, 1], proven=False)
+
+
+def test_cycle_that_another_thread_can_open_is_not_proven(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        comms = [r.init(range(2), name, gpu=nccl.Gpu(r.rank)) for name in "xy"]
+
+        def use(index):
+            nccl.cuda("cudaSetDevice", r.rank)
+            comms[index].steps(1)
+            r.post(f"connected-{r.rank}-{index}")
+            r.wait(f"connected-{r.rank}-{1 - index}")
+            if index != r.rank:
+                r.wait("open")
+            comms[index].steps(1)
+
+        helper = threading.Thread(target=use, args=[1 - r.rank])
+        helper.start()
+        use(r.rank)
+        helper.join()
+        r.hold()
+
+    job.wait_until(job.saved, "a finding")
+    assert {finding["severity"] for finding in job.saved()["findings"]} == {"warning"}
+    job.post("open")
+    job.await_holding()
+    job.wait_until(lambda: all(f["resolved"] for f in job.saved()["findings"]), "the wait to end")
+    assert "cannot recover" not in job.output()
+    assert job.finish() == [0, 0]
+
+
+def test_two_causes_give_two_findings(launch):
+    @launch(size=6)
+    def job(r):
+        third = r.world.split(r.rank // 3)
+        third.steps(1)
+        if r.rank == 1:
+            r.die()
+        third.all_reduce(9 if r.rank == 5 else 8)
+        third.sync()
+
+    def verdicts():
+        findings = (job.saved() or {"findings": []})["findings"]
+        return sorted((f["kind"], f["culprits"], f["waiting"], f["proven"]) for f in findings)
+
+    expected = [("gone", [1], [0, 2], True), ("mismatch", [5], [3, 4, 5], True)]
+    job.wait_until(lambda: verdicts() == expected, expected)
+
+
+def test_all_in_teardown_over_a_cycle(launch):
+    @launch(size=2)
+    def job(r):
+        with nccl.group():
+            r.world.recv(1 - r.rank)
+            r.world.send(1 - r.rank)
+        r.world.recv(1 - r.rank)
+        r.world.send(1 - r.rank)
+        r.world.destroy()
+
+    job.await_finding(kind="deadlock", culprits=[0, 1], proven=True)
+
+
+def test_all_in_teardown_over_a_mismatch(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        r.world.all_reduce(9 if r.rank == 2 else 8)
+        r.world.destroy()
+
+    job.await_finding(kind="mismatch", culprits=[2], proven=True)

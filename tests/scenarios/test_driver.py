@@ -1,0 +1,81 @@
+"""What hangsight asks of the CUDA driver, and how it does without."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture
+def audit(product):
+    return product.build / "tests/libtest_driver_audit.so"
+
+
+@pytest.mark.parametrize("level, records", [("full", 2), ("end", 1), ("off", 0)])
+def test_launch_costs_at_most_three_calls_and_none_waits(launch, audit, tmp_path, level, records):
+    calls = tmp_path / "calls"
+
+    def logged(rank):
+        return {"LD_AUDIT": audit, "DRIVER_CALLS": calls} if rank == 0 else {}
+
+    @launch(size=2, per_rank=logged, HANGSIGHT_GPU=level)
+    def job(r):
+        r.world.steps(1)
+        # A queue as long as any later one, so that there are events to use again.
+        end_kernel = r.gpu.endless_kernel()
+        for _ in range(100):
+            r.world.all_reduce()
+        end_kernel()
+        r.world.sync()
+        r.hold(until="count")
+        r.world.steps(100)
+        r.post(f"counted-{r.rank}")
+        r.wait("finish")
+
+    def settled():
+        members = job.await_coverage(2)["communicators"][0]["members"]
+        return level == "off" or {member["unfinished"] for member in members} == {0}
+
+    job.await_holding()
+    job.wait_until(settled, "the queue to drain")
+    before = calls.read_text()
+    job.post("count")
+    job.wait("counted-0")
+    each = ["cuStreamIsCapturing"] + ["cuEventRecord"] * records if records else []
+    assert calls.read_text().removeprefix(before).split() == each * 100
+    assert "Synchronize" not in before
+    job.assert_silent()
+
+
+FAULTS = [("missing", "no_gpu_marks"), ("fails", "driver_error"), ("hangs", "driver_hung")]
+
+
+@pytest.mark.parametrize("fault, blind_spot", FAULTS)
+def test_reporting_goes_on_and_says_what_it_could_not_see(
+    launch, audit, tmp_path, fault, blind_spot
+):
+    cue = tmp_path / "cue"
+
+    @launch(LD_AUDIT=audit, DRIVER_FAULT=fault, DRIVER_CUE=cue)
+    def job(r):
+        r.world.steps(3)
+        r.hold(until="broken")
+        r.world.steps(3)
+        if r.rank == 2:
+            os._exit(1)
+        r.world.steps(1)
+
+    job.await_holding()
+    cue.touch()
+    job.post("broken")
+    job.await_finding(kind="gone", culprits=[2], seq=7, proven=False, blind_spots=[blind_spot])
+
+
+@pytest.mark.parametrize("fault", [fault for fault, _ in FAULTS])
+def test_healthy_job_ends_as_usual(launch, audit, tmp_path, fault):
+    @launch(LD_AUDIT=audit, DRIVER_FAULT=fault, DRIVER_CUE=tmp_path, HANGSIGHT_WARN_AFTER="2s")
+    def job(r):
+        r.world.steps(2000)
+        r.world.destroy()
+
+    assert job.finish() == [0] * 4
+    assert job.saved() is None

@@ -1,0 +1,162 @@
+"""Every rank makes the right calls, and a GPU, a link or a node fails them."""
+
+import ctypes
+import os
+import signal
+import time
+
+import pytest
+
+from harness import nccl
+
+SOON = {"HANGSIGHT_WARN_AFTER": "1s"}
+
+
+def test_call_sits_behind_a_kernel_that_does_not_end(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(3)
+        end_kernel = r.gpu.endless_kernel() if r.rank == 2 else lambda: None
+        r.world.all_reduce()  # @stuck
+        r.wait("end")
+        end_kernel()
+        r.world.sync()
+        r.hold()
+
+    job.await_finding(
+        kind="gpu_stuck",
+        severity="warning",
+        culprits=[2],
+        waiting=[0, 1, 3],
+        suspect_hosts=[job.hosts[0].name],
+        proven=False,
+    )
+    job.await_text(f"called an all_reduce at {job.at('stuck')}, but its GPU is still on earlier")
+    job.post("end")
+    job.await_finding(kind="gpu_stuck", resolved=True)
+
+
+def test_gpu_that_is_stuck_in_another_communicator_is_a_victim(launch):
+    @launch(**SOON)
+    def job(r):
+        row, column = r.world.split(r.rank // 2), r.world.split(r.rank % 2)
+        for step in range(2):
+            if (r.rank, step) == (3, 1):
+                r.gpu.endless_kernel()
+            row.all_reduce()
+            column.all_reduce()
+            r.world.sync()
+
+    job.await_finding(kind="gpu_stuck", culprits=[3], waiting=[0, 1, 2])
+
+
+def test_link_goes_down(launch, nodes, tmp_path):
+    down = tmp_path / "jobs/link-down"
+
+    def settings(rank):
+        return {"NCCL_IB_HCA": "mlx5_1" if rank >= 2 else "mlx5_0"}
+
+    @launch(hosts=nodes(2), per_rank=settings, FAKEGPU_LINK_DOWN=down, **SOON)
+    def job(r):
+        r.world.steps(3)
+        r.hold(until="down")
+        r.world.steps(1)
+        r.hold()
+
+    job.await_holding()
+    down.touch()
+    job.post("down")
+    finding = job.await_finding(kind="transport", culprits=[], waiting=[0, 1, 2, 3], proven=False)
+    assert finding["differences"] == [
+        {"ranks": [0, 1], "name": "NCCL_IB_HCA", "value": "mlx5_0"},
+        {"ranks": [2, 3], "name": "NCCL_IB_HCA", "value": "mlx5_1"},
+    ]
+    job.await_text("every GPU has reached an all_reduce")
+    down.unlink()
+    job.await_finding(kind="transport", resolved=True)
+
+
+def test_stalled_transport_shows_the_first_asynchronous_error(launch):
+    @launch(size=2, FAKEGPU_PEER_DEATH="error", **SOON)
+    def job(r):
+        import socket
+
+        r.world.steps(1)
+        r.hold(until="break")
+        for descriptor in range(3, 64) if r.rank == 1 else []:
+            family, size = ctypes.c_int(), ctypes.c_uint(4)
+            query = (socket.SOL_SOCKET, socket.SO_DOMAIN, ctypes.byref(family), ctypes.byref(size))
+            ctypes.CDLL(None).getsockopt(descriptor, *query)
+            if family.value == socket.AF_INET:
+                ctypes.CDLL(None).shutdown(descriptor, socket.SHUT_RDWR)
+        r.world.all_reduce()
+        while True:
+            nccl.call("ncclCommGetAsyncError", r.world.handle, ctypes.byref(ctypes.c_int()))
+            time.sleep(0.01)
+
+    job.await_holding()
+    job.post("break")
+    assert job.await_finding(kind="transport")["error"]["result"] == nccl.REMOTE_ERROR
+    job.await_text("First error, on rank")
+
+
+def test_calls_grouped_differently(launch):
+    @launch(**SOON)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 0:
+            nccl.call("ncclGroupStart")
+        r.world.all_reduce(8)
+        r.world.all_reduce(16)
+        if r.rank == 0:
+            nccl.call("ncclGroupEnd")
+        r.world.sync()
+
+    job.await_finding(kind="transport", culprits=[], proven=False)
+    job.await_text("rank 0 grouped the calls differently")
+
+
+@pytest.mark.parametrize("lost", range(3))
+def test_node_is_cut_off(launch, nodes, lost):
+    @launch(size=6, hosts=nodes(3), **SOON)
+    def job(r):
+        r.world.steps(3)
+        r.hold(until="cut")
+        r.world.steps(1)
+        r.hold()
+
+    job.await_holding()
+    job.await_coverage(6)
+    job.hosts[lost].cut_off()
+    job.post("cut")
+    verdict = {"kind": "unreachable", "culprits": [2 * lost, 2 * lost + 1], "proven": False}
+    for node in job.hosts:
+        job.await_finding(host=node, suspect_hosts=[f"node{lost}"], **verdict)
+    job.hosts[lost].reconnect()
+    for node in job.hosts:
+        job.await_finding(host=node, kind="unreachable", resolved=True)
+
+
+# One of the nodes is the leader's.
+@pytest.mark.parametrize("lost", range(3))
+@pytest.mark.parametrize("kind", ["gone", "unreachable"])
+def test_every_rank_of_a_node_is_killed(launch, nodes, lost, kind):
+    @launch(size=6, hosts=nodes(3), **SOON)
+    def job(r):
+        r.world.steps(3)
+        r.hold(until="dead")
+        r.world.steps(1)
+
+    job.await_holding()
+    job.await_coverage(6)
+    culprits = [2 * lost, 2 * lost + 1]
+    watchers = job.hosts[lost].watchers() if kind == "unreachable" else []
+    for watcher in watchers:
+        os.kill(watcher, signal.SIGSTOP)
+    for rank in culprits:
+        job.processes[rank].kill()
+        job.processes[rank].wait()
+    for watcher in watchers:
+        os.kill(watcher, signal.SIGKILL)
+    job.post("dead")
+    job.await_finding(host=job.hosts[lost - 1], kind=kind, culprits=culprits, proven=kind == "gone")
