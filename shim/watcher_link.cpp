@@ -73,6 +73,9 @@ void WatcherLink::TryAttach() {
     socket_.Close();
     return;
   }
+  if (const Descriptor memory(open("/proc/self/mem", O_RDONLY | O_CLOEXEC)); memory) {
+    Send(socket_, control::Memory(), {memory.get()});
+  }
   for (const OwnListener& listener : listeners_) {
     Send(socket_, listener.message, {listener.socket.get()});
   }

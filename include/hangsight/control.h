@@ -23,13 +23,18 @@ inline constexpr int kVersion = 2;
 // A new watcher finds its listening socket here.
 inline constexpr int kInheritedSocket = 3;
 
-enum class Type : uint32_t { kHello = 1, kListener, kContacts, kPrint };
+enum class Type : uint32_t { kHello = 1, kListener, kContacts, kPrint, kMemory };
 
 // Shim to watcher, with the journal and, where the kernel has them, a pidfd.
 struct Hello {
   Type type = Type::kHello;
   uint32_t unused = 0;
   uint64_t process_id = 0;
+};
+
+// Shim to watcher, with /proc/self/mem open for reading, where it finds the stacks at a stall.
+struct Memory {
+  Type type = Type::kMemory;
 };
 
 // Shim to watcher, with a listening TCP socket. The shim opens it so that it can stamp an id

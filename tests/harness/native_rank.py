@@ -11,11 +11,11 @@ class NativeRank:
         self.probe = probe
         self.program = job.product.build / "tests/native_rank"
 
-    def start(self, rank=0, program=None, first_in_path=None):
+    def start(self, rank=0, program=None, first_in_path=None, spin=False):
         libraries = filter(None, [first_in_path, self.job.product.stand_ins])
         self.job.start(
             self.job.hosts[0],
-            [program or self.program],
+            [program or self.program, *["spin"] * spin],
             RANK=rank,
             LD_PRELOAD=self.probe.library,
             LD_LIBRARY_PATH=":".join(map(str, libraries)),

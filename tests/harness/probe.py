@@ -34,6 +34,24 @@ class Probe:
 
         return wait_until(found, lambda: f"rank {rank} to differ from {self.node()}")
 
+    def await_inspection(self, condition, rank=0):
+        """Asks for stacks from now on, and returns the first of a rank's to meet the condition."""
+        self.mailbox.post("inspect")
+        _, process = self.await_process(
+            lambda seen: seen["inspection"] and condition(seen["inspection"]), rank
+        )
+        return process["inspection"]
+
+    def await_main_thread(self, function, activity):
+        """The first inspection in which the main thread is within that function, doing that."""
+
+        def matches(inspection):
+            thread = main_thread(inspection)
+            names = functions(thread["python"] + thread["native"])
+            return function in names and thread["activity"] == activity
+
+        return self.await_inspection(matches)
+
     def await_sites(self, count, rank=0):
         """The site of each of a rank's calls, once it has made that many."""
 
@@ -53,3 +71,8 @@ def places(frames):
 
 def functions(frames):
     return [frame["function"] for frame in frames]
+
+
+def main_thread(inspection):
+    (thread,) = [thread for thread in inspection["threads"] if thread["main"]]
+    return thread

@@ -1,14 +1,17 @@
 """Where each call came from."""
 
+import ctypes
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from harness import nccl
 from harness.probe import functions, places
 from harness.product import TESTS
 
@@ -104,8 +107,8 @@ def test_standard_library_is_not_the_users_code(launch, probe, python):
         r.hold()
 
     (site,) = probe.await_sites(1)
-    installed = [frame for frame in site["frames"] if frame["framework"]]
-    assert functions(installed) == ["_run_code", "_run_module_as_main"]
+    assert functions(site["frames"])[-2:] == ["_run_code", "_run_module_as_main"]
+    assert functions(frame for frame in site["frames"] if not frame["framework"]) == ["job"]
 
 
 def test_call_from_an_autograd_thread_has_the_frames_that_wait_for_it(launch, probe, python):

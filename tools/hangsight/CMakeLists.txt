@@ -58,15 +58,17 @@ add_layer(net
 target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 
 add_layer(stacks
-  SOURCES binary.cpp elf_file.cpp frames.cpp source_lines.cpp symboliser.cpp
+  SOURCES activity.cpp binary.cpp call_instruction.cpp elf_file.cpp frames.cpp process_memory.cpp
+    procfs.cpp python_threads.cpp sampler.cpp source_lines.cpp stack_copy.cpp stack_unwinder.cpp
+    symboliser.cpp
   NEEDS hangsight_model ${LIBDW_LIBRARY} ${LIBELF_LIBRARY} Threads::Threads)
 target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
 
 add_layer(watcher
   SOURCES annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
-    follower.cpp host_log.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp meeting_point.cpp
-    member_log.cpp membership.cpp mesh.cpp process_log.cpp process_state.cpp roster.cpp
-    shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp wire.proto
+    follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
+    meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
+    process_state.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight

@@ -22,6 +22,7 @@ std::set<uint64_t> SitesNamedBy(const pb::Process& process) {
 
 void Annotator::Tick() {
   for (ProcessLog& log : ranks_.logs()) log.sites().LookUpAhead(symboliser_);
+  inspector_.Tick(Now());
 }
 
 void Annotator::Annotate(const pb::Pull& pull, pb::Node& node) {
@@ -29,6 +30,24 @@ void Annotator::Annotate(const pb::Pull& pull, pb::Node& node) {
     process.set_stopped(!process.has_departure() && IsStopped(process.pid()));
   }
   if (pull.details()) AddSites(node);
+  AddStacks(pull, node);
+}
+
+void Annotator::AddStacks(const pb::Pull& pull, pb::Node& node) {
+  const std::set<uint64_t> wanted(pull.inspect().begin(), pull.inspect().end());
+  std::map<uint64_t, const ProcessLog*> logs;
+  for (const ProcessLog& log : ranks_.logs()) logs[log.id()] = &log;
+  for (pb::Process& process : *node.mutable_processes()) {
+    const ProcessLog& log = *logs.at(process.id());
+    if (log.departure() || !wanted.contains(log.id())) {
+      inspector_.PassOver(log.id(), log.records_read());
+      continue;
+    }
+    const SampleTarget target{log.pid(), log.python(), ranks_.MemoryOf(log)};
+    if (auto inspection = inspector_.Inspect(log.id(), log.records_read(), target, Now())) {
+      *process.mutable_inspection() = std::move(*inspection);
+    }
+  }
 }
 
 void Annotator::AddSites(pb::Node& node) {

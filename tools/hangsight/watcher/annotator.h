@@ -1,6 +1,7 @@
 #pragma once
 
 #include "stacks/symboliser.h"
+#include "watcher/inspector.h"
 #include "watcher/local_ranks.h"
 #include "watcher/wire.pb.h"
 
@@ -19,9 +20,11 @@ class Annotator {
 
  private:
   void AddSites(pb::Node& node);
+  void AddStacks(const pb::Pull& pull, pb::Node& node);
 
   LocalRanks& ranks_;
   Symboliser symboliser_;
+  Inspector inspector_{symboliser_};
 };
 
 }  // namespace hangsight

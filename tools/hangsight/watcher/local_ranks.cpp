@@ -1,5 +1,7 @@
 #include "watcher/local_ranks.h"
 
+#include <csignal>
+
 #include "watcher/process_state.h"
 
 namespace hangsight {
@@ -36,9 +38,10 @@ void LocalRanks::Accept(int fd) {
       if (peer.valid()) handlers_.on_contact(peer);
     }
   };
+  const auto on_memory = [&shim](int file) { shim.memory = std::make_shared<ProcessMemory>(file); };
   shim.link.emplace(
       loop_, fd,
-      ShimLink::Handlers{std::bind_front(&LocalRanks::OnHello, this, std::ref(shim)),
+      ShimLink::Handlers{std::bind_front(&LocalRanks::OnHello, this, std::ref(shim)), on_memory,
                          handlers_.on_listener, on_contacts, [this, &shim] { OnClosed(shim); }});
   shim.link->Receive();
 }
@@ -69,12 +72,20 @@ void LocalRanks::CheckOn(Shim& shim, Instant now) {
   if (shim.finished || !shim.closed_at) return;
   if (shim.log == nullptr) return Forget(shim);
   if (auto departure = DepartureOf(shim.pid, shim.pidfd)) {
+    ClaimOomKill(shim, *departure, now);
+    departure->set_out_of_memory(shim.out_of_memory);
     std::exchange(shim.log, nullptr)->Depart(std::move(*departure), now);
     Forget(shim);
     handlers_.on_departure();
   } else if (now - *shim.closed_at > kTimeToDie) {
     Forget(shim);
   }
+}
+
+void LocalRanks::ClaimOomKill(Shim& shim, const pb::Departure& departure, Instant now) {
+  const bool cause_unknown = departure.cause_case() == pb::Departure::CAUSE_NOT_SET;
+  const bool killed = departure.signal() == SIGKILL || (cause_unknown && !shim.log->called_exit());
+  if (killed && !shim.out_of_memory) shim.out_of_memory = oom_kills_.Claim(now);
 }
 
 void LocalRanks::Forget(Shim& shim) {
@@ -86,6 +97,13 @@ void LocalRanks::Forget(Shim& shim) {
 
 void LocalRanks::Read(Instant now) {
   acceptor_.Drain();
+  // A large process takes seconds to free its memory, and closes its socket only after that.
+  if (oom_kills_.Poll(now)) {
+    for (Shim& shim : shims_) {
+      const auto departure = shim.log != nullptr ? DepartureOf(shim.pid, shim.pidfd) : std::nullopt;
+      if (departure) ClaimOomKill(shim, *departure, now);
+    }
+  }
   for (Shim& shim : shims_) CheckOn(shim, now);
   shims_.remove_if([](const Shim& shim) { return shim.finished; });
   auto excess = std::count_if(logs_.begin(), logs_.end(),
@@ -93,6 +111,12 @@ void LocalRanks::Read(Instant now) {
                 kDepartedKept;
   logs_.remove_if([&](const ProcessLog& log) { return log.departure() && excess-- > 0; });
   for (ProcessLog& log : logs_) log.Read(now);
+}
+
+std::shared_ptr<const ProcessMemory> LocalRanks::MemoryOf(const ProcessLog& log) const {
+  const auto shim = std::find_if(shims_.begin(), shims_.end(),
+                                 [&](const Shim& each) { return each.log == &log; });
+  return shim != shims_.end() ? shim->memory : nullptr;
 }
 
 bool LocalRanks::Print(std::string_view text, const ProcessSet& processes) {

@@ -7,6 +7,8 @@
 #include <string_view>
 
 #include "net/acceptor.h"
+#include "stacks/process_memory.h"
+#include "watcher/oom_kills.h"
 #include "watcher/process_log.h"
 #include "watcher/shim_link.h"
 
@@ -38,6 +40,9 @@ class LocalRanks {
   // Those of departed processes too.
   std::list<ProcessLog>& logs() { return logs_; }
 
+  // Null if the process has left, or could not open it.
+  std::shared_ptr<const ProcessMemory> MemoryOf(const ProcessLog& log) const;
+
   bool anyone_alive() const { return !shims_.empty(); }
 
  private:
@@ -47,7 +52,9 @@ class LocalRanks {
     std::optional<ShimLink> link;
     Subscription exited;
     ProcessLog* log = nullptr;
+    std::shared_ptr<const ProcessMemory> memory;
     std::optional<Instant> closed_at;
+    bool out_of_memory = false;
     bool finished = false;
     control::Contacts shared;
   };
@@ -56,12 +63,14 @@ class LocalRanks {
   void OnHello(Shim& shim, const control::Hello& hello, int journal, int pidfd);
   void OnClosed(Shim& shim);
   void CheckOn(Shim& shim, Instant now);
+  void ClaimOomKill(Shim& shim, const pb::Departure& departure, Instant now);
   void Forget(Shim& shim);
 
   Loop& loop_;
   const Handlers handlers_;
   std::list<Shim> shims_;
   std::list<ProcessLog> logs_;
+  OomKills oom_kills_;
   Acceptor acceptor_;
 };
 

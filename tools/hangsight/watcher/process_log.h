@@ -29,6 +29,14 @@ class ProcessLog {
   int pid() const { return pid_; }
   int launcher_rank() const { return launcher_rank_; }
   const std::optional<pb::Departure>& departure() const { return departure_; }
+  uint64_t records_read() const { return next_record_; }
+
+  // These two know nothing once the process has departed.
+  bool called_exit() const { return journal_ != nullptr && journal_->exit_status >= 0; }
+  python::Interpreter python() const {
+    return (journal_ != nullptr ? journal_->python.Load() : std::nullopt)
+        .value_or(python::Interpreter());
+  }
 
   const HostLog& host() const { return host_; }
   SiteLog& sites() { return sites_; }

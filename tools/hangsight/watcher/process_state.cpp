@@ -1,45 +1,16 @@
 #include "watcher/process_state.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <iterator>
-#include <sstream>
-#include <vector>
 
-#include "hangsight/setting_values.h"
+#include "stacks/procfs.h"
 
 namespace hangsight {
 namespace {
-
-struct Stat {
-  char state = '?';
-  bool exiting = false;
-  int wait_status = 0;
-};
-
-std::optional<Stat> ReadStat(int pid) {
-  const int fd = open(("/proc/" + std::to_string(pid) + "/stat").c_str(), O_RDONLY | O_CLOEXEC);
-  std::array<char, 2048> buffer{};
-  const ssize_t size = fd < 0 ? 0 : read(fd, buffer.data(), buffer.size() - 1);
-  if (fd >= 0) close(fd);
-  const std::string line = buffer.data();
-  // The name, in brackets, may hold anything. Fields are numbered as in proc(5).
-  if (size <= 0 || line.rfind(')') == std::string::npos) return std::nullopt;
-  std::istringstream rest(line.substr(line.rfind(')') + 1));
-  const std::vector<std::string> fields(std::istream_iterator<std::string>(rest), {});
-  const auto field = [&](size_t number) { return fields[number - 3]; };
-  constexpr size_t kState = 3, kFlags = 9, kExitCode = 52;
-  constexpr uint64_t kExitingFlag = 4;
-  if (fields.size() + 2 < kExitCode) return std::nullopt;
-  return Stat{field(kState)[0],
-              (ParseInteger<uint64_t>(field(kFlags)).value_or(0) & kExitingFlag) != 0,
-              ParseInteger<int>(field(kExitCode)).value_or(0)};
-}
 
 // From Linux 6.15 a pidfd keeps the status after the parent has reaped the process.
 std::optional<int> ReapedStatus(int pidfd) {
@@ -62,7 +33,7 @@ bool HasExited(int pidfd) {
 }  // namespace
 
 std::optional<pb::Departure> DepartureOf(int pid, int pidfd) {
-  const auto stat = ReadStat(pid);
+  const auto stat = procfs::ReadStat(procfs::ProcessPath(pid));
   const bool dying = stat && (stat->exiting || stat->state == 'Z');
   if (!dying && !HasExited(pidfd) && (kill(pid, 0) == 0 || errno != ESRCH)) return std::nullopt;
   // Sandboxed kernels show no flags, and zero for every status.
@@ -74,8 +45,8 @@ std::optional<pb::Departure> DepartureOf(int pid, int pidfd) {
 }
 
 bool IsStopped(int pid) {
-  const auto stat = ReadStat(pid);
-  return stat && (stat->state == 'T' || stat->state == 't');
+  const auto stat = procfs::ReadStat(procfs::ProcessPath(pid));
+  return stat && stat->stopped();
 }
 
 }  // namespace hangsight

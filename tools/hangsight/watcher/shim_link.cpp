@@ -70,6 +70,8 @@ void ShimLink::Dispatch(std::string_view packet, std::vector<int>& fds) const {
   if (fds[0] < 0) return;
   if (const auto hello = Parse<control::Hello>(packet)) {
     handlers_.on_hello(*hello, take(0), take(1));
+  } else if (Parse<control::Memory>(packet)) {
+    handlers_.on_memory(take(0));
   } else if (const auto listener = Parse<control::Listener>(packet)) {
     handlers_.on_listener(listener->contact, take(0));
   }

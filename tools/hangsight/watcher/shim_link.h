@@ -15,6 +15,7 @@ class ShimLink {
   // Handlers take over the descriptors that they are given.
   struct Handlers {
     std::function<void(const control::Hello&, int journal, int pidfd)> on_hello;
+    std::function<void(int memory)> on_memory;
     std::function<void(const Contact&, int socket)> on_listener;
     std::function<void(const control::Contacts&)> on_contacts;
     std::function<void()> on_closed;

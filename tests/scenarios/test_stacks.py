@@ -1,0 +1,282 @@
+"""What a rank's threads are doing at a stall."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import nccl
+from harness.probe import Probe, functions, main_thread, places
+
+
+def may_sample_running_threads():
+    setting = Path("/proc/sys/kernel/perf_event_paranoid")
+    status = Path("/proc/self/status").read_text()
+    unfiltered = "Seccomp:\t0" in status
+    return setting.exists() and unfiltered and (os.geteuid() == 0 or int(setting.read_text()) <= 2)
+
+
+def may_read_blocked_threads():
+    """Whether a process may look into one that is not its descendant."""
+    look = ["cat", f"/proc/{os.getpid()}/syscall"]
+    return subprocess.run(look, capture_output=True).returncode == 0
+
+
+needs_perf = pytest.mark.skipif(not may_sample_running_threads(), reason="needs perf_event_open")
+needs_ptrace = pytest.mark.skipif(not may_read_blocked_threads(), reason="needs ptrace rights")
+
+
+@pytest.fixture
+def probe_without_rights(product, tmp_path, cleanup):
+    """A process with fewer capabilities than another has no ptrace rights over it."""
+    prefix = "setpriv --bounding-set=-all --inh-caps=-all"
+    if not may_read_blocked_threads():
+        prefix = ""
+    elif os.geteuid() != 0 or subprocess.run([*prefix.split(), "true"]).returncode != 0:
+        pytest.skip("needs root, or Yama, to withhold ptrace rights")
+    return cleanup.enter_context(contextlib.closing(Probe(product, tmp_path / "weak", prefix)))
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def await_samples(probe, count):
+    """Waits until that many more samples of rank 0 have been taken and have expired."""
+    for _ in range(count):
+        probe.await_inspection(bool)
+        probe.await_process(lambda process: process["inspection"] is None)
+
+
+def own_places(thread):
+    return places(frame for frame in thread["native"] if not frame["framework"])
+
+
+def test_report_shows_what_the_absent_rank_is_doing(launch):
+    @launch(HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        def tokenize():
+            threading.Event().wait()
+
+        r.world.steps(1)
+        if r.rank in (1, 2):
+            tokenize()
+        r.world.steps(1)
+
+    (stacks,) = job.await_finding(kind="absent", culprits=[1, 2])["stacks"]
+    assert stacks["ranks"] == [1, 2]
+    job.await_text("scenario.py:3 in tokenize")
+
+
+def test_python_frames_are_read_while_a_thread_spins_with_the_gil(
+    launch, probe_without_rights, python
+):
+    probe = probe_without_rights
+
+    @launch(size=1, python=python, LD_PRELOAD=probe.library)
+    def job(r):
+        import json
+        import traceback
+
+        def here():
+            return [[f.filename, f.lineno, f.name] for f in traceback.extract_stack()[-2::-1]]
+
+        def tell(name, stack):
+            r.post(name, json.dumps(stack).encode())
+
+        def loader():
+            tell("loader", here()), never.acquire()
+
+        def spin():
+            libc, lock = ctypes.PyDLL(None), ctypes.c_int()
+            libc.pthread_spin_init(ctypes.byref(lock), 0)
+            libc.pthread_spin_lock(ctypes.byref(lock))
+            tell("main", here()), libc.pthread_spin_lock(ctypes.byref(lock))
+
+        r.world.steps(1)
+        never = threading.Lock()
+        never.acquire()
+        threading.Thread(target=loader).start()
+        r.wait("loader")
+        spin()
+
+    expected = [("BUSY", json.loads(job.wait("main"))), ("IDLE", json.loads(job.wait("loader")))]
+
+    def still_threads(inspection):
+        threads = [each for each in inspection["threads"] if each["python"] and not each["moving"]]
+        return [(each["activity"], places(each["python"])) for each in threads]
+
+    inspection = probe.await_inspection(lambda seen: still_threads(seen) == expected)
+    assert "native frames (no ptrace rights" in inspection["unavailable"]
+    assert len(inspection["threads"]) == len(os.listdir(f"/proc/{job.processes[0].pid}/task"))
+
+
+def test_waiting_for_input_is_told_from_sleeping(launch, probe):
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        def read_batch():
+            os.read(os.pipe()[0], 1)
+
+        r.world.steps(1)
+        threading.Thread(target=time.sleep, args=[1e6]).start()
+        read_batch()
+
+    inspection = probe.await_main_thread("read_batch", "IO")
+    assert "IDLE" in [each["activity"] for each in inspection["threads"] if each["python"]]
+
+
+def test_thread_that_advances_is_moving(launch, probe):
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        r.world.steps(1)
+        exec("time.sleep(0.02)\n" * 20000)
+
+    probe.await_inspection(
+        lambda seen: main_thread(seen)["moving"] and "<string>" in str(main_thread(seen)["python"])
+    )
+
+
+@pytest.mark.parametrize("which", ["probe", "probe_without_rights"])
+def test_stopped_rank_has_stacks_and_stays_stopped(launch, request, which):
+    probe = request.getfixturevalue(which)
+
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        r.world.steps(1)
+        r.hold("stop")
+        r.die(signal.SIGSTOP)
+
+    probe.await_sites(1)
+    job.post("stop")
+    inspection = probe.await_main_thread("die", "STOPPED")
+    if which == "probe" and may_read_blocked_threads():
+        assert "Py_RunMain" in functions(main_thread(inspection)["native"])
+    await_samples(probe, 1)
+    probe.await_process(lambda process: process["stopped"])
+    assert state_of(job.processes[0].pid) == "T"
+    job.processes[0].send_signal(signal.SIGCONT)
+    job.assert_silent()
+
+
+@needs_ptrace
+def test_blocked_native_thread_shows_files_and_lines(native_rank, probe):
+    native_rank.start()
+    inspection = probe.await_inspection(
+        lambda seen: "trainer::AwaitData" in functions(main_thread(seen)["native"])
+    )
+    assert own_places(main_thread(inspection)) == [
+        native_rank.place("await", "trainer::AwaitData"),
+        native_rank.place("last", "main"),
+    ]
+    assert functions(main_thread(inspection)["native"])[-1] == "_start"
+
+
+@needs_perf
+def test_running_native_thread_shows_files_and_lines(native_rank, probe):
+    native_rank.start(spin=True)
+    inspection = probe.await_inspection(
+        lambda seen: (
+            "trainer::Spin" in functions(main_thread(seen)["native"])
+            and not main_thread(seen)["moving"]
+        )
+    )
+    assert main_thread(inspection)["activity"] == "BUSY"
+    assert own_places(main_thread(inspection)) == [
+        native_rank.place("spin", "trainer::Spin"),
+        native_rank.place("busy", "main"),
+    ]
+
+
+def test_unknown_interpreter_is_said_to_be_so(launch, probe, free_threaded_python):
+    @launch(size=1, python=free_threaded_python, LD_PRELOAD=probe.library)
+    def job(r):
+        r.world.steps(1)
+        r.hold()
+
+    inspection = probe.await_inspection(bool)
+    assert "Python frames (this build of Python is not supported)" in inspection["unavailable"]
+    job.assert_silent()
+
+
+def test_rank_without_a_communicator_can_be_inspected(launch, probe):
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        def download():
+            threading.Event().wait()
+
+        nccl.unique_id()
+        download()
+
+    probe.await_main_thread("download", "IDLE")
+
+
+def test_sample_from_an_earlier_wait_is_not_used_again(launch, probe):
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        def first():
+            r.hold("go")
+
+        r.world.steps(1)
+        first()
+        r.world.steps(1)
+        r.hold()
+
+    probe.await_inspection(lambda seen: "first" in functions(main_thread(seen)["python"]))
+    (probe.mailbox.directory / "inspect").unlink()
+    probe.await_process(lambda process: process["inspection"] is None)
+    job.post("go")
+    probe.await_sites(2)
+    assert "first" not in functions(main_thread(probe.await_inspection(bool))["python"])
+
+
+def test_sampling_interrupts_no_call_and_stops_nothing(launch, probe):
+    @launch(size=1, LD_PRELOAD=probe.library)
+    def job(r):
+        import select
+
+        libc, poller = ctypes.CDLL(None), select.epoll()
+
+        # After any stop, however brief, the first two fail with EINTR and the last comes up short.
+        def wait(milliseconds):
+            assert libc.epoll_wait(poller.fileno(), (ctypes.c_char * 64)(), 1, milliseconds) == 0
+
+        def read_much():
+            with open("/dev/zero", "rb", buffering=0) as zeros:
+                assert len(zeros.read(1 << 24)) == 1 << 24
+
+        def repeat(action, *arguments):
+            while not r.mailbox.has("finish"):
+                action(*arguments)
+
+        r.world.steps(1)
+        for arguments in [(wait, 1), (wait, 500), (read_much,)]:
+            threading.Thread(target=repeat, args=arguments).start()
+        r.hold()
+
+    job.await_holding()
+    await_samples(probe, 2)
+    changes = os.WSTOPPED | os.WCONTINUED | os.WNOHANG
+    assert os.waitid(os.P_PID, job.processes[0].pid, changes) is None
+    job.assert_silent()
+
+
+def test_frames_and_threads_that_come_and_go_do_no_harm(launch, probe, python):
+    @launch(size=1, python=python, LD_PRELOAD=probe.library)
+    def job(r):
+        source = "def descend(n): return n and descend(n - 1)\ndescend(200)"
+        r.world.steps(1)
+        while not r.mailbox.has("finish"):
+            thread = threading.Thread(target=exec, args=[source, {}])
+            thread.start()
+            exec(source, {})
+            thread.join()
+
+    probe.await_inspection(lambda seen: "job" in functions(main_thread(seen)["python"]))
+    job.assert_silent()

@@ -1,0 +1,39 @@
+#include "stacks/python_threads.h"
+
+#include <set>
+
+namespace hangsight {
+namespace {
+
+constexpr size_t kMaxThreads = 4096;
+constexpr int kAttempts = 8;
+
+}  // namespace
+
+std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interpreter& interpreter,
+                                                            const ProcessMemory& memory) {
+  std::map<int, std::vector<python::Frame>> threads;
+  const python::Layout* layout = python::LayoutOf(interpreter.minor);
+  if (layout == nullptr) return threads;
+  const python::Reader list(*layout, interpreter.code_type, memory);
+  std::set<uintptr_t> seen;
+  for (uintptr_t thread = interpreter.oldest_thread;
+       thread != 0 && seen.size() < kMaxThreads && seen.insert(thread).second;
+       thread = list.NewerThread(thread)) {
+    for (int attempt = 0; attempt < kAttempts; ++attempt) {
+      PageCache pages(memory);
+      const python::Reader reader(*layout, interpreter.code_type, pages);
+      // The walk is kept short by leaving names and lines for afterwards.
+      std::vector<python::RawFrame> raw;
+      if (!reader.Walk(thread, [&](const auto& frame) { raw.push_back(frame); })) continue;
+      std::vector<python::Frame> frames;
+      for (const python::RawFrame& frame : raw) reader.Resolve(frame, frames);
+      // A thread that has yet to start can have its creator's id.
+      if (!frames.empty()) threads.try_emplace(reader.KernelIdOf(thread), std::move(frames));
+      break;
+    }
+  }
+  return threads;
+}
+
+}  // namespace hangsight

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "hangsight/python_reader.h"
+#include "stacks/process_memory.h"
+
+namespace hangsight {
+
+// Each thread's frames, innermost first, by the kernel's id. The threads go on running, so one
+// whose frames keep changing under the reader is left out.
+std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interpreter& interpreter,
+                                                            const ProcessMemory& memory);
+
+}  // namespace hangsight

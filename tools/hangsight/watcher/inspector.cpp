@@ -1,0 +1,117 @@
+#include "watcher/inspector.h"
+
+#include <mutex>
+#include <thread>
+
+namespace hangsight {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The leader waits two seconds, and Python frames alone are better than nothing.
+constexpr Duration kNativePatience = 1300ms;
+
+// Long enough for one snapshot to have all the processes that were asked for together.
+constexpr Duration kFreshFor = 1800ms;
+
+// Threads can be stuck for good on the job's filesystem, which may be why it stalls. Past these
+// numbers for one process, new ones keep away from its files, and then none is started.
+constexpr size_t kMaxUnwinders = 2;
+constexpr size_t kMaxWorkers = 4;
+
+}  // namespace
+
+// Shared with a thread that is never joined.
+struct Inspector::Work {
+  std::mutex mutex;
+  std::optional<Sample> sample;
+  bool unwound = false;
+};
+
+void Inspector::Run(const SampleTarget& target, const std::shared_ptr<Work>& work, bool unwind) {
+  const auto publish = [&](Sample sample, bool unwound) {
+    for (SampledThread& thread : sample.threads) thread.copies.clear();
+    const std::lock_guard lock(work->mutex);
+    work->sample = std::move(sample);
+    work->unwound = unwound;
+  };
+  try {
+    Sample sample = TakeSample(target);
+    publish(sample, false);
+    if (!unwind) return;
+    UnwindSample(target, sample);
+    publish(std::move(sample), true);
+  } catch (const std::bad_alloc&) {
+    publish({.last_look_at = Now(), .unavailable = {"any thread (out of memory)"}}, true);
+  }
+}
+
+void Inspector::Start(uint64_t process, uint64_t calls, const SampleTarget& target, Instant now) {
+  const size_t workers = workers_.count(process);
+  if (workers >= kMaxWorkers) return;
+  const auto work = std::make_shared<Work>();
+  try {
+    std::thread(Run, target, work, workers < kMaxUnwinders).detach();
+  } catch (const std::system_error&) {
+    return;  // The job has used up the threads. The next question tries again.
+  }
+  workers_.emplace(process, work);
+  requests_[process] = {now, calls, work};
+}
+
+void Inspector::Tick(Instant now) {
+  std::erase_if(requests_, [now](const auto& entry) {
+    Work& work = *entry.second.work;
+    const std::lock_guard lock(work.mutex);
+    return work.sample && now - work.sample->last_look_at > kFreshFor;
+  });
+  std::erase_if(workers_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+void Inspector::PassOver(uint64_t process, uint64_t calls) {
+  const auto request = requests_.find(process);
+  if (request != requests_.end() && request->second.calls != calls) requests_.erase(request);
+}
+
+std::optional<pb::Inspection> Inspector::Inspect(uint64_t process, uint64_t calls,
+                                                 const SampleTarget& target, Instant now) {
+  Tick(now);
+  const auto request = requests_.find(process);
+  if (request == requests_.end()) {
+    Start(process, calls, target, now);
+    return std::nullopt;
+  }
+  Work& work = *request->second.work;
+  const std::lock_guard lock(work.mutex);
+  if (!work.sample) return std::nullopt;
+  pb::Inspection inspection;
+  const bool complete = Describe(*work.sample, inspection) && work.unwound;
+  if (!complete && now - request->second.started_at < kNativePatience) return std::nullopt;
+  std::vector<std::string> gaps = work.sample->unavailable;
+  if (!complete) {
+    gaps.push_back(std::string(work.unwound ? "some names of " : "") +
+                   "native frames (the program's files took too long to read)");
+  }
+  for (const std::string& gap : gaps) {
+    inspection.mutable_unavailable()->append(inspection.unavailable().empty() ? gap : "; " + gap);
+  }
+  return inspection;
+}
+
+bool Inspector::Describe(const Sample& sample, pb::Inspection& inspection) {
+  bool named = true;
+  for (const SampledThread& thread : sample.threads) {
+    pb::ThreadStack& stack = *inspection.add_threads() = thread.stack;
+    for (const CodeAddress& address : thread.native) {
+      if (const auto frames = symboliser_.Find(address)) {
+        stack.mutable_native()->MergeFrom(*frames);
+      } else {
+        *stack.add_native() = UnnamedFrame(address.module, address.offset);
+        named = false;
+      }
+    }
+  }
+  return named;
+}
+
+}  // namespace hangsight

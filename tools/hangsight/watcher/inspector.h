@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "stacks/sampler.h"
+
+namespace hangsight {
+
+// Samples processes' stacks on threads of its own, so that it never waits.
+class Inspector {
+ public:
+  explicit Inspector(Symboliser& symboliser) : symboliser_(symboliser) {}
+
+  // Nothing until a sample is ready. Starts one unless there is a fresh one. `calls` counts the
+  // process's calls so far.
+  std::optional<pb::Inspection> Inspect(uint64_t process, uint64_t calls,
+                                        const SampleTarget& target, Instant now);
+
+  // For a process that is not asked about. If it has made a call since its sample, the next
+  // question is about another wait.
+  void PassOver(uint64_t process, uint64_t calls);
+
+  // Drops the samples that are no longer fresh.
+  void Tick(Instant now);
+
+ private:
+  struct Work;
+
+  struct Request {
+    Instant started_at{};
+    uint64_t calls = 0;
+    std::shared_ptr<Work> work;
+  };
+
+  static void Run(const SampleTarget& target, const std::shared_ptr<Work>& work, bool unwind);
+  void Start(uint64_t process, uint64_t calls, const SampleTarget& target, Instant now);
+
+  // Returns whether all the native frames have their names.
+  bool Describe(const Sample& sample, pb::Inspection& inspection);
+
+  Symboliser& symboliser_;
+  std::map<uint64_t, Request> requests_;
+  std::multimap<uint64_t, std::weak_ptr<Work>> workers_;  // Each expires when its thread has ended.
+};
+
+}  // namespace hangsight
