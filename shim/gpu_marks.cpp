@@ -3,11 +3,13 @@
 #include <tuple>
 #include <utility>
 
+#include "shim/threads.h"
+
 namespace hangsight::shim {
 
 bool GpuMarks::Start(int device, MarkLevel level) {
   driver_ = CudaDriver::Get();
-  if (driver_ == nullptr) return false;
+  if (driver_ == nullptr || abandoned_) return false;
   const std::lock_guard lock(poll_mutex_);
   context_ = driver_->PrimaryContext(device);
   if (context_ != nullptr) context_id_ = driver_->ContextId(context_);
@@ -138,7 +140,13 @@ void GpuMarks::Advance() {
 }
 
 void GpuMarks::Release() {
-  const std::lock_guard lock(poll_mutex_);
+  if (abandoned_) return;
+  std::unique_lock lock(poll_mutex_, std::defer_lock);
+  WaitBriefly([&] { return lock.try_lock(); });
+  if (!lock.owns_lock()) {
+    abandoned_ = frozen_ = true;
+    return;
+  }
   if (context_ != nullptr) {
     Advance();
     if (ContextLives()) {

@@ -12,8 +12,8 @@
 namespace hangsight::shim {
 
 // CUDA events around one communicator's launches, which tell when its GPU reached and finished
-// each. The launching side (Start, Open, Close, Release) is serialised by the caller, and never
-// waits for the poller until Release.
+// each. The launching side (Start, Open, Close, Release) is serialised by the caller. Only Release
+// waits for the poller, and briefly.
 class GpuMarks {
  public:
   explicit GpuMarks(journal::Communicator& slot) : slot_(slot) {}
@@ -32,14 +32,14 @@ class GpuMarks {
 
   // An abort makes cancelled work look finished, so nothing seen after it counts.
   void Freeze() { frozen_ = true; }
-  void Thaw() { frozen_ = false; }
+  void Thaw() { frozen_ = abandoned_.load(); }
 
   // Publishes the GPU's progress. Returns whether any launch is still unfinished.
   bool Poll();
 
   void Release();
 
-  bool started() const { return context_ != nullptr; }
+  bool started() const { return context_ != nullptr && !abandoned_; }
   int device() const { return device_; }
 
  private:
@@ -75,6 +75,8 @@ class GpuMarks {
   std::atomic<uint64_t> finished_ = 0;
   std::atomic<uint64_t> closed_ = 0;
   std::atomic<bool> frozen_ = false;
+  // The poller was stuck in the driver at a Release. What it holds is left to it for good.
+  std::atomic<bool> abandoned_ = false;
 
   bool open_ = false;
   CUstream open_stream_ = nullptr;

@@ -45,8 +45,7 @@ void StartThread(const char* name, Body body) {
   }).detach();
 }
 
-// Gives one of our threads a moment as the process exits, without ever holding the exit up for
-// long.
+// Gives one of our threads a moment, without ever holding the program up for long.
 template <typename Condition>
 void WaitBriefly(Condition done) {
   const Instant deadline = Now() + std::chrono::milliseconds(250);

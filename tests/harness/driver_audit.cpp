@@ -1,7 +1,8 @@
 // For LD_AUDIT. Stands between hangsight and the CUDA driver, and leaves the program's calls alone.
 //
 //   DRIVER_CALLS   a file that gets the name of each call that the main thread makes
-//   DRIVER_FAULT   `missing`, or `fails` or `hangs` for queries once the file DRIVER_CUE exists
+//   DRIVER_FAULT   `missing`, or once the file DRIVER_CUE exists, `fails` for queries, or `hangs` for
+//                  the queries of other threads
 
 #include <fcntl.h>
 #include <link.h>
@@ -48,7 +49,7 @@ int Call(void* a, void* b, void* c, void* d) {
   Log(name);
   const char* cue = getenv("DRIVER_CUE");
   if (name == std::string_view("cuEventQuery") && cue != nullptr && access(cue, F_OK) == 0) {
-    while (FaultIs("hangs")) pause();
+    while (FaultIs("hangs") && gettid() != getpid()) pause();
     if (FaultIs("fails")) return kUnknownError;
   }
   return real(a, b, c, d);

@@ -7,8 +7,6 @@ import pytest
 
 from harness import nccl
 
-LARGE = 2 << 20
-
 
 @pytest.mark.parametrize("connected", [True, False], ids=["on the GPU", "while connecting"])
 def test_both_send_first(launch, connected):
@@ -20,8 +18,8 @@ def test_both_send_first(launch, connected):
             with nccl.group():
                 r.world.send(other)
                 r.world.recv(other)
-        r.world.send(other, LARGE)  # @send
-        r.world.recv(other, LARGE)
+        r.world.send(other, 2 << 20)  # @send
+        r.world.recv(other, 2 << 20)
         r.world.sync()
 
     finding = job.await_finding(kind="deadlock", culprits=[0, 1], proven=True)
@@ -89,6 +87,20 @@ def test_cycle_through_a_wait_that_may_end_is_not_proven(launch):
     job.await_finding(kind="deadlock", severity="warning", culprits=[0, 1], proven=False)
 
 
+def test_cycle_through_waits_that_cannot_be_seen_blames_nobody(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        # Through dlsym, which hides it as a static runtime would.
+        sync = nccl.runtime().cudaStreamSynchronize
+        comms = [r.world, r.world.split(0)]
+        for comm in [*comms, comms[r.rank]]:
+            comm.all_reduce()
+            sync(r.gpu.stream)
+
+    job.await_finding(kind="deadlock", culprits=[], proven=False, blind_spots=["host_waits"])
+    job.await_text("seem to wait for each other")
+
+
 def test_cycle_that_another_thread_can_open_is_not_proven(launch):
     @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
     def job(r):
@@ -139,6 +151,7 @@ def test_two_causes_give_two_findings(launch):
 def test_all_in_teardown_over_a_cycle(launch):
     @launch(size=2)
     def job(r):
+        r.world.steps(1)
         with nccl.group():
             r.world.recv(1 - r.rank)
             r.world.send(1 - r.rank)

@@ -14,7 +14,7 @@ def test_metric_logged_on_some_ranks(launch):
 
     finding = job.await_finding(kind="diverged", culprits=[0], seq=5, field="op", proven=True)
     assert [call["site"] for call in finding["calls"]] == [job.at("log"), job.at("step")]
-    text = job.await_text(f"skipped an all_reduce at {job.at('log')}.")
+    text = job.await_text(f"skipped an all_reduce at {job.at('log')}")
     assert f"{job.at('step')} in job" in text
 
 

@@ -13,6 +13,7 @@ def audit(product):
 @pytest.mark.parametrize("level, records", [("full", 2), ("end", 1), ("off", 0)])
 def test_launch_costs_at_most_three_calls_and_none_waits(launch, audit, tmp_path, level, records):
     calls = tmp_path / "calls"
+    calls.touch()
 
     def logged(rank):
         return {"LD_AUDIT": audit, "DRIVER_CALLS": calls} if rank == 0 else {}

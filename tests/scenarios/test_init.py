@@ -123,5 +123,5 @@ def test_rank_dies_instead_of_joining_a_second_communicator(launch):
             r.die()
         r.init(range(4), "second")
 
-    job.await_finding(culprits=[2], waiting=[0, 1, 3], proven=False)
-    job.await_text("killed by SIGKILL")
+    job.await_finding(kind="init", severity="error", culprits=[2], waiting=[0, 1, 3], proven=False)
+    job.await_text("was killed by SIGKILL without joining an init")

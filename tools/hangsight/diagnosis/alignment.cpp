@@ -113,6 +113,16 @@ Steps SitesBefore(const Steps& steps, size_t at) {
   return sites;
 }
 
+// Whether the usual ranks kept to their round, and the odd one made another of its calls.
+bool StartsAgain(const Steps& odd, const Steps& usual, size_t at) {
+  const Steps sites = SitesBefore(usual, at);
+  const size_t length = RoundBefore(sites, at).first;
+  if (length == 0 || sites[at - length].site != usual[at].site) return false;
+  const auto round = sites.end() - static_cast<std::ptrdiff_t>(length);
+  return odd[at].site != usual[at].site &&
+         std::find(round, sites.end(), Step{.site = odd[at].site}) != sites.end();
+}
+
 }  // namespace
 
 std::optional<Parting> FindShift(const Steps& odd, const Steps& usual, size_t stuck) {
@@ -138,6 +148,8 @@ std::optional<Parting> FindShift(const Steps& odd, const Steps& usual, size_t st
   };
   if (std::none_of(first, pairs.end(), tells)) return std::nullopt;
   const auto [i, j] = *first;
+  // In a loop, adding the first calls of a round is the same shift as skipping the rest of it.
+  if (i > j && StartsAgain(odd, usual, at)) return Parting{Divergence::SKIPPED, at};
   return Parting{i < j ? Divergence::SKIPPED : Divergence::ADDED, at, i < j ? j - i : i - j};
 }
 
@@ -152,7 +164,7 @@ std::optional<Parting> FindBreakOfHabit(const Steps& odd, const Steps& usual, si
     return std::find(sites.begin(), sites.end(), Step{.site = site}) != sites.end();
   };
   if (familiar(odd_site) != familiar(usual_site)) {
-    return Parting{familiar(odd_site) ? Divergence::SKIPPED : Divergence::ADDED, at};
+    return Parting{familiar(odd_site) ? Divergence::SKIPPED : Divergence::ADDED, at, 0, true};
   }
   if (!familiar(odd_site)) {
     if (odd[at].op == usual[at].op) return std::nullopt;

@@ -25,6 +25,7 @@ struct Parting {
   pb::Divergence::How how = pb::Divergence::BRANCHED;  // What the odd rank did.
   size_t at = 0;
   size_t calls = 0;  // Zero if unknown.
+  bool after_loop = false;
 };
 
 // The first skipped or added call, if later calls show it: from then on the odd rank's are the

@@ -24,11 +24,17 @@ std::optional<std::pair<Side, Side>> SidesOf(const Job& job, const Finding& find
   const bool mismatch = finding.kind() == Finding::MISMATCH;
   const uint64_t seq = finding.seq();
   const RankSet culprits = CulpritsOf(finding);
+  const std::vector<End>& ends = job.EndsOf(Channel::Of(finding.channel())).seen;
+  // Ranks that got as far as the culprits are on their side, even if they have yet to leave.
+  std::set<uint64_t> stops;
+  for (const End& end : ends) {
+    if (!mismatch && culprits.contains(end.rank().number)) stops.insert(end.lane->made());
+  }
   std::map<uint64_t, Side> sides;
-  for (const End& end : job.EndsOf(Channel::Of(finding.channel())).seen) {
+  for (const End& end : ends) {
     if (const pb::Call* call = end.Find(seq)) {
       sides[HashCall(SignatureOf(*call), 0)].push_back(end);
-    } else if (!mismatch && culprits.contains(end.rank().number)) {
+    } else if (stops.contains(end.lane->made())) {
       sides[end.lane->made()].push_back(end);
     }
   }
@@ -124,6 +130,7 @@ void AlignHistories(const Job& job, Finding& finding) {
     divergence.set_how(Divergence::BRANCHED);
   } else {
     divergence.set_calls(parting->calls);
+    divergence.set_after_loop(parting->after_loop);
   }
   Describe(odd_side, *odd.Find(seq), *divergence.mutable_odd());
   Describe(usual_side, *usual.Find(seq), *divergence.mutable_usual());

@@ -12,7 +12,10 @@ bool Isolated(const Job& job) {
   std::set<std::string> silent;
   for (const RankView& rank : job.ranks()) heard.insert(rank.node->host());
   for (const SilentRank& rank : job.silent()) silent.insert(rank.rank.host());
-  return heard.size() == 1 && silent.size() > 1;
+  // A new leader may not know all the nodes that it has lost, but it knows how many ranks.
+  const size_t missing = job.largest().size - job.largest().members.size();
+  const bool more_lost = missing > std::max(job.silent().size(), job.ranks().size());
+  return heard.size() == 1 && (silent.size() > 1 || more_lost);
 }
 
 // How long its member's GPU has been seen to get nowhere.

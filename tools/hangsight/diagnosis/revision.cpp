@@ -58,7 +58,9 @@ std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) 
     return Finding::REPORT;
   }
   if (fresh.completed()) return Finding::ENDING;
-  if (fresh.kind() != known.kind() || (fresh.proven() && !known.proven())) return Finding::UPDATE;
+  const bool graver =
+      (fresh.proven() && !known.proven()) || (IsLongWait(known) && !IsLongWait(fresh));
+  if (fresh.kind() != known.kind() || graver) return Finding::UPDATE;
   return std::nullopt;
 }
 

@@ -47,11 +47,17 @@ inline bool IsDeparture(const pb::Finding& finding) {
   return finding.kind() == pb::Finding::GONE || finding.kind() == pb::Finding::TEARDOWN;
 }
 
+inline bool CulpritsHaveLeft(const pb::Finding& finding) {
+  const auto left = [](const pb::Rank& rank) { return rank.has_departure(); };
+  return !finding.culprits().empty() &&
+         std::all_of(finding.culprits().begin(), finding.culprits().end(), left);
+}
+
 // Whether all that it shows is a long wait, which may be legal.
 inline bool IsLongWait(const pb::Finding& finding) {
   if (finding.kind() == pb::Finding::INIT) {
     return finding.init_fault() == pb::Finding::STALLED ||
-           finding.init_fault() == pb::Finding::NOT_JOINED;
+           (finding.init_fault() == pb::Finding::NOT_JOINED && !CulpritsHaveLeft(finding));
   }
   return !IsMismatch(finding) && !IsDeparture(finding) && !finding.proven();
 }

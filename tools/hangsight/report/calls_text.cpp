@@ -89,7 +89,7 @@ std::string LinkTable(const google::protobuf::RepeatedPtrField<pb::Link>& links,
     rows.emplace_back(
         SetOf(link.ranks()),
         fmt::format("{}\t{}\tfor {}{}", CallCells(link.call(), link.call().site(), places), where,
-                    RanksPhrase(SetOf(link.awaited())), link.queued() ? ", queued there" : ""));
+                    RanksPhrase(SetOf(link.awaited())), link.queued() ? " to reach it" : " to call"));
   }
   return Table(rows);
 }

@@ -111,6 +111,9 @@ std::string InitCause(const Finding& finding) {
   const std::string init = Awaited(finding);
   switch (finding.init_fault()) {
     case Finding::NOT_JOINED: {
+      if (CulpritsHaveLeft(finding)) {
+        return fmt::format("{} {} without joining {}", who, Leaving(finding), init);
+      }
       const RankSet missing = SetOf(finding.not_joined());
       const std::string_view verb = finding.resolved()    ? "came late to"
                                     : missing.size() == 1 ? "has not joined"

@@ -116,11 +116,11 @@ std::string DivergenceCause(const Finding& finding) {
       divergence.calls() > 1 ? " and " + Counted(divergence.calls() - 1, "more call") : "";
   switch (divergence.how()) {
     case pb::Divergence::SKIPPED:
-      return fmt::format("{} skipped {}{}", who, call_of(usual), more);
+      return fmt::format("{} skipped {}{}{}", who, call_of(usual), more,
+                         divergence.after_loop() ? ", or stayed in a loop after the others" : "");
     case pb::Divergence::ADDED:
-      // Without later calls, one that was added looks like one that came early.
       return fmt::format("{} added {}{}{}", who, call_of(odd), more,
-                         divergence.calls() == 0 ? ", or left a loop before the others" : "");
+                         divergence.after_loop() ? ", or left a loop before the others" : "");
     default:
       return fmt::format("{} called {} where the others called {}", who, call_of(odd),
                          call_of(usual));

@@ -82,6 +82,13 @@ const LaneLog::Call* LaneLog::Outstanding(uint64_t marked) const {
   return first->index <= marked ? &*first : &calls_.back();
 }
 
+std::optional<Instant> LaneLog::TakeEndedWait(uint64_t marked) {
+  const Call* call = Outstanding(marked);
+  const auto since = call != nullptr ? std::optional(call->made_at) : std::nullopt;
+  const auto before = std::exchange(waiting_since_, since);
+  return before != since ? before : std::nullopt;
+}
+
 std::vector<const LaneLog::Call*> LaneLog::TakeCheckpoints(Instant now) {
   std::vector<const Call*> picked;
   const auto pick = [&](uint64_t after, uint64_t last) {

@@ -10,7 +10,7 @@ void MemberLog::Apply(const journal::Record& record) {
   if (record.index != 0) last_index = record.index - (record.retracted != 0 ? 1 : 0);
 }
 
-void MemberLog::Reconcile(bool complete) {
+void MemberLog::Reconcile(bool complete, Instant now) {
   // Destroy returns only when the work is done, marked or not.
   const bool drained = info.state == journal::State::kDestroyed && gpu.pending_first == 0;
   uint64_t counted = 0;
@@ -22,6 +22,14 @@ void MemberLog::Reconcile(bool complete) {
     counted += lane.made();
     lane.NoteReached(gpu.reached, gpu.changed_at);
     lane.NoteFinished(drained ? returned : gpu.finished);
+  }
+  for (auto& [key, lane] : lanes) {
+    const std::optional<Instant> since = lane.TakeEndedWait(marked);
+    // A wait counts for less the longer ago it ended.
+    if (since && now - *since >= (held_until - held_from) - (now - held_until)) {
+      held_from = *since;
+      held_until = now;
+    }
   }
   // A lane's next record gives its count again, so this blind spot can heal.
   if (complete && counted < std::max(last_index, returned)) blind_spots |= journal::kHistoryOverrun;
@@ -47,6 +55,8 @@ void MemberLog::Describe(const FocusMap& focus, pb::Member& member) const {
   member.set_pending_last(gpu.pending_last);
   member.set_polled_ns(gpu.polled_at.count());
   member.set_changed_ns(gpu.changed_at.count());
+  member.set_held_from_ns(held_from.count());
+  member.set_held_until_ns(held_until.count());
   member.set_begin_unmarked(gpu.begin_unmarked != 0);
   AddDependencies(gpu.behind, *member.mutable_behind());
   for (const auto& [key, log] : lanes) {

@@ -19,7 +19,7 @@ struct MemberLog {
 
   // Carries the counters below over to the lanes, once the records up to them are applied.
   // `complete` says that none of those is still being written.
-  void Reconcile(bool complete);
+  void Reconcile(bool complete, Instant now);
 
   void Describe(const FocusMap& focus, pb::Member& member) const;
 
@@ -31,6 +31,8 @@ struct MemberLog {
   std::array<uint64_t, kBarrierOps> barriers_returned{};
 
   uint64_t last_index = 0;
+  Instant held_from{};
+  Instant held_until{};
   std::map<LaneKey, LaneLog> lanes;
 };
 

@@ -50,7 +50,7 @@ void ProcessLog::Read(Instant now) {
   ReadSlots();
   const bool complete = ReadRecords(now);
   sites_.Read(journal_->sites);
-  for (auto& [serial, member] : members_) member.Reconcile(complete);
+  for (auto& [serial, member] : members_) member.Reconcile(complete, now);
   Trim(kCallsPerProcess);
 }
 

@@ -1,0 +1,51 @@
+"""What users of PyTorch read, word for word. `--update-golden` rewrites the expected reports."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+GOLDEN = Path(__file__).with_name("golden")
+
+REPORTS = {
+    "short_shard": (["uneven_data.py", -1], "diverged", [3]),
+    "long_shard": (["uneven_data.py", 1], "diverged", [3]),
+    "skipped_block": (["skipped_block.py"], "diverged", [1]),
+    "missing_send": (["missing_send.py"], "deadlock", [1, 2]),
+    "metric_under_join": (["join.py", "metric"], "diverged", [2]),
+}
+
+
+def first_finding(job):
+    """As the dump shows it, without what differs from run to run."""
+    text = job.product.command(job.hosts[0], "dump", "hangsight-reports").stdout
+    text = text[: text.index("\n\n") + 1].replace(f"({job.hosts[0].name}", "(node0")
+    return re.sub(r"pid \d+", "pid 4121", text)
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_report_reads_as_its_golden_file(request, torchrun, name):
+    command, kind, culprits = REPORTS[name]
+    job = torchrun(*command)
+    job.await_finding(kind=kind, culprits=culprits, waiting=[0, 1, 2, 3], proven=True)
+    golden = GOLDEN / f"{name}.txt"
+    if request.config.getoption("--update-golden"):
+        golden.write_text(first_finding(job))
+    job.wait_until(lambda: first_finding(job) == golden.read_text(), golden.read_text())
+    job.await_text(f" at {command[0]}:")
+
+
+def test_join_is_left_alone(torchrun):
+    job = torchrun("join.py")
+    job.wait_until(job.watchers, "a watcher, without which this would prove nothing")
+    assert job.finish() == [0], job.output()
+    assert "trained\n" in job.output()
+    assert "hangsight:" not in job.output()
+    assert job.leftovers() == []
+
+
+def test_ranks_that_pytorch_times_out_are_victims(torchrun):
+    job = torchrun("stuck_loader.py", HANGSIGHT_WARN_AFTER="8s")
+    job.await_text("it is idle at stuck_loader.py:13 in next_batch")
+    assert job.finish() == [1]
+    job.await_finding(kind="absent", culprits=[1], victims=[0, 2, 3], resolved=False)
