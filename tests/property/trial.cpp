@@ -13,11 +13,18 @@ namespace {
 constexpr Duration kTimeToReport = kPatience + 2500ms;
 constexpr Duration kLastWord = 2s;
 
-std::vector<SentReport> Watch(const Program& program, uint64_t seed, Instant until) {
+// A call gets the time that its bytes take at 100 MB/s, and the largest has 64 x 32 MiB.
+constexpr Duration kLongestTransfer = 22s;
+
+std::vector<SentReport> Watch(const Program& program, uint64_t seed, const Truth& truth) {
   Timeline timeline;
   Watchers watchers(program, seed, timeline);
   Cluster cluster(program, seed, timeline, watchers);
+  const Instant until = truth.still_at + (truth.alive.empty() ? kLastWord : kTimeToReport);
   timeline.RunUntil(until);
+  if (watchers.reports().empty() && !truth.waiting.empty()) {
+    timeline.RunUntil(until + kLongestTransfer);
+  }
   return watchers.reports();
 }
 
@@ -28,8 +35,7 @@ Trial::Trial(uint64_t seed)
       program(LegalProgram(seed)),
       fault(InjectFault(seed, program)),
       truth(RunToTheEnd(program, fault, seed)),
-      reports(
-          Watch(program, seed, truth.still_at + (truth.alive.empty() ? kLastWord : kTimeToReport))),
+      reports(Watch(program, seed, truth)),
       verdict(Judge(fault, truth, reports)) {}
 
 std::string Trial::Text(bool with_scripts) const {

@@ -49,6 +49,19 @@ def test_missing_member_of_a_subgroup_is_not_mistaken_for_a_job_rank(launch):
     job.await_finding(kind="init", culprits=[], not_joined=[1], waiting=[2])
 
 
+def test_ranks_held_up_in_another_init_are_not_blamed(launch):
+    @launch(HANGSIGHT_WARN_AFTER="2s")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 3:
+            r.hold()
+        if r.rank == 2:
+            r.init([2, 3], "pair")
+        r.init(range(4), "second")
+
+    job.await_finding(kind="init", culprits=[3], waiting=[0, 1, 2])
+
+
 def test_rank_is_claimed_twice(launch):
     @launch()
     def job(r):

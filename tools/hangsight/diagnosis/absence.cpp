@@ -17,16 +17,6 @@ bool Overdue(const Wait& wait, const Patience& patience) {
   return wait.end.member->running() && wait.lasted() >= patience.absent;
 }
 
-// How much of a wait that rank spent waiting itself. It needs time to catch up after that.
-Duration TimeLost(const RankView& rank, const Wait& wait) {
-  Duration lost{};
-  for (const MemberView* member : rank.members) {
-    const Duration began = std::min(wait.age(), rank.Age(member->data->held_from_ns()));
-    lost = std::max(lost, began - rank.Age(member->data->held_until_ns()));
-  }
-  return lost;
-}
-
 std::vector<End> Missing(const Job& job, const Place& place, const std::vector<Wait>& waits,
                          const Patience& patience) {
   const bool all_stopped = std::none_of(
@@ -42,7 +32,7 @@ std::vector<End> Missing(const Job& job, const Place& place, const std::vector<W
             all_stopped || Waited(wait) >= patience.least() || EndedByWatchdog(*wait.end.member);
         return clear && GaveUpOn(wait, waits, end, patience);
       }
-      return wait.lasted() - TimeLost(end.rank(), wait) >= patience.absent &&
+      return wait.lasted() - TimeLost(end.rank(), wait.age()) >= patience.absent &&
              !end.member->left() && Still(end, patience.absent);
     };
     if (std::any_of(waits.begin(), waits.end(), misses)) missing.push_back(end);

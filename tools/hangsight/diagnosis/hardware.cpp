@@ -70,7 +70,7 @@ pb::Finding GpuFinding(const Job& job, const Stalls& stalls, const Place& place,
 // Setting up connections can be slow, and so can kernels that no mark tells from the call.
 Duration TimeAllowed(const Job& job, const Wait& wait, const Patience& patience) {
   const bool reached = wait.call->reached_ns() != 0 || IsLate(wait.end, wait.place.second);
-  return (reached ? patience.other : patience.absent) + TransferTime(wait) + job.skew();
+  return std::max(reached ? patience.other : patience.absent, TransferTime(wait)) + job.skew();
 }
 
 }  // namespace
@@ -120,7 +120,8 @@ std::vector<pb::Finding> FindStuckGpus(const Job& job, Stalls& stalls, const Roo
     std::vector<Wait> others;
     for (const Wait& wait : waits) {
       const Duration allowed = awaited ? patience.other : patience.absent;
-      if (members.contains(wait.end.member) && StillFor(wait) >= allowed) {
+      if (members.contains(wait.end.member) &&
+          std::min(StillFor(wait), wait.lasted() - TimeLost(wait.rank(), wait.age())) >= allowed) {
         culprits.push_back(&wait.rank());
       } else {
         others.push_back(wait);

@@ -151,18 +151,26 @@ class Init {
     RankSet joined;
     for (const MemberView* member : communicator_.claims) joined.insert(member->rank->number);
     std::map<int, pb::Rank> known = Bystanders();
+    RankSet waiting_elsewhere;
     for (const RankView& rank : job_.ranks()) {
       if (named ? !missing.contains(rank.number) : joined.contains(rank.number)) continue;
       if (held_up.contains(rank.number)) return std::nullopt;
-      // Whoever it waits for may be the cause, and has longer before it is named.
-      const bool waits = !stalls.Lasting(rank, patience).empty();
-      if (waits && waited_ < patience.absent + patience.brief()) return std::nullopt;
+      const bool excused = !stalls.Lasting(rank, patience).empty() ||
+                           waited_ - TimeLost(rank, waited_) < patience.other;
+      if (rank.alive() && !rank.stopped() && excused) waiting_elsewhere.insert(rank.number);
       known[rank.number] = rank.Describe();
+    }
+    const bool blames = named && waiting_elsewhere != missing;
+    // Whoever those wait for may be the cause, and has longer before it is named.
+    if (!blames && !waiting_elsewhere.empty() && waited_ < patience.absent + patience.brief()) {
+      return std::nullopt;
     }
     Finding finding = Begin(Finding::NOT_JOINED);
     AddRanks(*finding.mutable_not_joined(), missing);
-    if (!named) return finding;
+    if (!blames) return finding;
+    AddRanks(*finding.mutable_waiting(), waiting_elsewhere);
     for (const int number : missing) {
+      if (waiting_elsewhere.contains(number)) continue;
       pb::Rank& rank = known[number];
       if (rank.process() == 0) rank.set_device(-1);
       rank.set_number(number);
@@ -199,10 +207,14 @@ class Init {
 
 template <typename Examine>
 std::vector<Finding> ForEachInit(const Job& job, Stalls& stalls, Examine examine) {
-  std::vector<Finding> findings;
+  // Largest first, since only in those can a missing rank be named.
+  std::map<int, uint64_t> keys;
   for (const auto& [key, communicator] : job.communicators()) {
-    if (communicator.ready) continue;
-    const Init init(job, key, communicator);
+    if (!communicator.ready) keys[communicator.number] = key;
+  }
+  std::vector<Finding> findings;
+  for (const auto& [number, key] : keys) {
+    const Init init(job, key, job.communicators().at(key));
     if (stalls.wholly_explained(init.place())) continue;
     if (std::optional<Finding> finding = examine(init)) {
       stalls.Explain(init.place());
@@ -219,10 +231,13 @@ std::vector<Finding> FindInitContradictions(const Job& job, Stalls& stalls,
   return ForEachInit(job, stalls, [&](const Init& init) { return init.Contradiction(patience); });
 }
 
-std::vector<Finding> FindInitWaits(const Job& job, Stalls& stalls, const RankSet& held_up,
+std::vector<Finding> FindInitWaits(const Job& job, Stalls& stalls, RankSet held_up,
                                    const Patience& patience) {
   return ForEachInit(job, stalls, [&](const Init& init) {
-    return stalls.explained(init.place()) ? std::nullopt : init.LongWait(stalls, held_up, patience);
+    auto finding =
+        stalls.explained(init.place()) ? std::nullopt : init.LongWait(stalls, held_up, patience);
+    if (finding) held_up.merge(CulpritsOf(*finding));
+    return finding;
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "diagnosis/stalls.h"
+#include "model/findings.h"
 
 namespace hangsight {
 
@@ -12,7 +13,7 @@ std::vector<pb::Finding> FindInitContradictions(const Job& job, Stalls& stalls,
                                                 const Patience& patience);
 
 // Inits that have lasted. Those that may be waiting for `held_up` ranks are left alone.
-std::vector<pb::Finding> FindInitWaits(const Job& job, Stalls& stalls, const std::set<int>& held_up,
+std::vector<pb::Finding> FindInitWaits(const Job& job, Stalls& stalls, RankSet held_up,
                                        const Patience& patience);
 
 }  // namespace hangsight

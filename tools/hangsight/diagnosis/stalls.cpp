@@ -77,6 +77,15 @@ Duration SinceLastArrival(const Job& job, const Place& place) {
   return since;
 }
 
+Duration TimeLost(const RankView& rank, Duration span) {
+  Duration lost{};
+  for (const MemberView* member : rank.members) {
+    const Duration began = std::min(span, rank.Age(member->data->held_from_ns()));
+    lost = std::max(lost, began - rank.Age(member->data->held_until_ns()));
+  }
+  return lost;
+}
+
 bool DependsOn(const Wait& wait, const End& other) {
   const int root = wait.call->peer();
   switch (OpOf(wait.call->op())) {

@@ -52,6 +52,9 @@ bool IsLate(const End& end, uint64_t seq);
 // How long ago any end last made that call or reached it.
 Duration SinceLastArrival(const Job& job, const Place& place);
 
+// How much of the last `span` that rank spent in a wait that has ended. It needs time to catch up.
+Duration TimeLost(const RankView& rank, Duration span);
+
 // Whether the call cannot finish, however small, until that other end has made its own.
 bool DependsOn(const Wait& wait, const End& other);
 

@@ -82,11 +82,12 @@ const LaneLog::Call* LaneLog::Outstanding(uint64_t marked) const {
   return first->index <= marked ? &*first : &calls_.back();
 }
 
-std::optional<Instant> LaneLog::TakeEndedWait(uint64_t marked) {
+std::optional<Instant> LaneLog::TakeEndedWait(uint64_t marked, uint64_t returned) {
   const Call* call = Outstanding(marked);
   const auto since = call != nullptr ? std::optional(call->made_at) : std::nullopt;
   const auto before = std::exchange(waiting_since_, since);
-  return before != since ? before : std::nullopt;
+  const bool was_inside = std::exchange(inside_, call != nullptr && call->index > returned);
+  return before != since || was_inside != inside_ ? before : std::nullopt;
 }
 
 std::vector<const LaneLog::Call*> LaneLog::TakeCheckpoints(Instant now) {

@@ -49,8 +49,9 @@ class LaneLog {
   // The call that it has longest been waiting for, or null. Without GPU marks that is the latest.
   const Call* Outstanding(uint64_t marked) const;
 
-  // When the call that was outstanding at the last look was made, if it no longer is.
-  std::optional<Instant> TakeEndedWait(uint64_t marked);
+  // When the call that was outstanding at the last look was made, if it has since finished or NCCL
+  // has returned from it.
+  std::optional<Instant> TakeEndedWait(uint64_t marked, uint64_t returned);
 
   uint64_t made() const { return made_; }
   Instant last_made_at() const { return calls_.empty() ? Instant() : calls_.back().made_at; }
@@ -66,6 +67,7 @@ class LaneLog {
   uint64_t reached_ = 0;
   uint64_t finished_ = 0;
   std::optional<Instant> waiting_since_;
+  bool inside_ = false;
 
   // What checkpoints have covered.
   struct Told {

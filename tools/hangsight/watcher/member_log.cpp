@@ -24,7 +24,7 @@ void MemberLog::Reconcile(bool complete, Instant now) {
     lane.NoteFinished(drained ? returned : gpu.finished);
   }
   for (auto& [key, lane] : lanes) {
-    const std::optional<Instant> since = lane.TakeEndedWait(marked);
+    const std::optional<Instant> since = lane.TakeEndedWait(marked, returned);
     // A wait counts for less the longer ago it ended.
     if (since && now - *since >= (held_until - held_from) - (now - held_until)) {
       held_from = *since;
