@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import signal
@@ -192,6 +193,29 @@ def test_running_native_thread_shows_files_and_lines(native_rank, probe):
         native_rank.place("spin", "trainer::Spin"),
         native_rank.place("busy", "main"),
     ]
+
+
+@needs_ptrace
+def test_file_that_cannot_be_opened_does_not_hold_up_the_answer(native_rank, probe, tmp_path):
+    program, debug = tmp_path / "train", tmp_path / "train.debug"
+    subprocess.run(["objcopy", "--only-keep-debug", native_rank.program, debug], check=True)
+    link = ["objcopy", f"--add-gnu-debuglink={debug}", native_rank.program, program]
+    subprocess.run(link, check=True)
+    # A lease makes others wait in open(), as a dead file server would.
+    with debug.open("rb") as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        try:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        except OSError as error:
+            pytest.skip(f"cannot take a lease: {error}")
+        native_rank.start(program=program)
+        probe.await_inspection(
+            lambda seen: (
+                "took too long" in seen["unavailable"]
+                and str(program) in [frame["module"] for frame in main_thread(seen)["native"]]
+            )
+        )
+    probe.await_main_thread("trainer::AwaitData", "IDLE")
 
 
 def test_unknown_interpreter_is_said_to_be_so(launch, probe, free_threaded_python):

@@ -54,8 +54,8 @@ bool IsInstalledBinary(std::string_view path) {
          // Environments and module systems put these anywhere.
          StartsWithAny(BaseName(path),
                        {"ld-linux", "libc.so", "libc10", "libcublas", "libcuda", "libcudnn",
-                        "libffi.", "libgcc_s.", "libgomp", "libmpi", "libnccl", "libpthread",
-                        "libpython3", "libstdc++.", "libtorch", "python3"});
+                        "libffi.", "libgcc_s.", "libgomp", "libhangsight", "libmpi", "libnccl",
+                        "libpthread", "libpython3", "libstdc++.", "libtorch", "python3"});
 }
 
 bool IsInstalledHeader(std::string_view path) {
