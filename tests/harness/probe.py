@@ -42,10 +42,15 @@ class Probe:
         )
         return process["inspection"]
 
-    def await_main_thread(self, function, activity):
-        """The first inspection in which the main thread is within that function, doing that."""
+    def await_main_thread(self, function, activity, named=False):
+        """The first inspection in which the main thread is within that function, doing that.
+
+        With `named`, one whose names were all looked up in time.
+        """
 
         def matches(inspection):
+            if named and "took too long" in inspection["unavailable"]:
+                return False
             thread = main_thread(inspection)
             names = functions(thread["python"] + thread["native"])
             return function in names and thread["activity"] == activity

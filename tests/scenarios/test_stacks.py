@@ -64,16 +64,20 @@ def test_report_shows_what_the_absent_rank_is_doing(launch):
     @launch(HANGSIGHT_WARN_AFTER="1s")
     def job(r):
         def tokenize():
-            threading.Event().wait()
+            threading.Event().wait()  # @wait
 
         r.world.steps(1)
         if r.rank in (1, 2):
             tokenize()
         r.world.steps(1)
 
-    (stacks,) = job.await_finding(kind="absent", culprits=[1, 2])["stacks"]
-    assert stacks["ranks"] == [1, 2]
-    job.await_text("scenario.py:3 in tokenize")
+    def folded():
+        stacks = job.await_finding(kind="absent", culprits=[1, 2])["stacks"]
+        return [each["ranks"] for each in stacks] == [[1, 2]]
+
+    job.wait_until(folded, "one set of stacks for both ranks")
+    dump = job.product.command(job.hosts[0], "dump", "hangsight-reports")
+    assert f"{job.at('wait')} in tokenize" in dump.stdout
 
 
 def test_python_frames_are_read_while_a_thread_spins_with_the_gil(
@@ -156,9 +160,9 @@ def test_stopped_rank_has_stacks_and_stays_stopped(launch, request, which):
 
     probe.await_sites(1)
     job.post("stop")
-    inspection = probe.await_main_thread("die", "STOPPED")
+    probe.await_main_thread("die", "STOPPED")
     if which == "probe" and may_read_blocked_threads():
-        assert "Py_RunMain" in functions(main_thread(inspection)["native"])
+        probe.await_main_thread("Py_RunMain", "STOPPED")
     await_samples(probe, 1)
     probe.await_process(lambda process: process["stopped"])
     assert state_of(job.processes[0].pid) == "T"
@@ -169,9 +173,7 @@ def test_stopped_rank_has_stacks_and_stays_stopped(launch, request, which):
 @needs_ptrace
 def test_blocked_native_thread_shows_files_and_lines(native_rank, probe):
     native_rank.start()
-    inspection = probe.await_inspection(
-        lambda seen: "trainer::AwaitData" in functions(main_thread(seen)["native"])
-    )
+    inspection = probe.await_main_thread("trainer::AwaitData", "IDLE", named=True)
     assert own_places(main_thread(inspection)) == [
         native_rank.place("await", "trainer::AwaitData"),
         native_rank.place("last", "main"),
@@ -182,13 +184,7 @@ def test_blocked_native_thread_shows_files_and_lines(native_rank, probe):
 @needs_perf
 def test_running_native_thread_shows_files_and_lines(native_rank, probe):
     native_rank.start(spin=True)
-    inspection = probe.await_inspection(
-        lambda seen: (
-            "trainer::Spin" in functions(main_thread(seen)["native"])
-            and not main_thread(seen)["moving"]
-        )
-    )
-    assert main_thread(inspection)["activity"] == "BUSY"
+    inspection = probe.await_main_thread("trainer::Spin", "BUSY", named=True)
     assert own_places(main_thread(inspection)) == [
         native_rank.place("spin", "trainer::Spin"),
         native_rank.place("busy", "main"),
