@@ -24,6 +24,7 @@ struct SiteFrame {
   uint32_t name = 0;
   uint64_t position = 0;  // The line, or an address in the call, as the library's file has it.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads the generated comparison.
   auto operator<=>(const SiteFrame&) const = default;
 };
 

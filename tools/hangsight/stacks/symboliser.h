@@ -13,6 +13,7 @@ struct CodeAddress {
   std::string build_id;
   uint64_t offset = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads the generated comparison.
   auto operator<=>(const CodeAddress&) const = default;
 };
 
