@@ -1,7 +1,8 @@
 // For LD_AUDIT. Stands between hangsight and the CUDA driver, and leaves the program's calls alone.
 //
 //   DRIVER_CALLS   a file that gets the name of each call that the main thread makes
-//   DRIVER_FAULT   `missing`, or once the file DRIVER_CUE exists, `fails` for queries, or `hangs` for
+//   DRIVER_FAULT   `missing`, or once the file DRIVER_CUE exists, `fails` for queries, or `hangs`
+//   for
 //                  the queries of other threads
 
 #include <fcntl.h>

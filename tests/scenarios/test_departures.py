@@ -173,7 +173,9 @@ def test_rank_raises_and_blocks_in_its_finally(launch):
 def test_one_pair_of_a_fleet_is_orphaned(launch):
     @launch(size=4)
     def job(r):
-        pairs = [r.init([0, n], f"pair-{n}", gpu=nccl.Gpu(0)) for n in (1, 2, 3) if r.rank in (0, n)]
+        pairs = [
+            r.init([0, n], f"pair-{n}", gpu=nccl.Gpu(0)) for n in (1, 2, 3) if r.rank in (0, n)
+        ]
         for step in range(3):
             for pair in pairs:
                 if (r.rank, step) == (3, 2):

@@ -126,6 +126,21 @@ def test_added_call_explains_why_the_others_never_come(launch):
     assert job.at("save") in finding["summary"]
 
 
+def test_one_step_more_than_the_ranks_that_finished(launch):
+    @launch()
+    def job(r):
+        r.world.steps(5)
+        if r.rank == 1:
+            r.wait("finished")
+            r.world.steps(1)  # @extra
+
+    for rank in (0, 2, 3):
+        job.processes[rank].wait()
+    job.post("finished")
+    job.await_finding(kind="diverged", culprits=[1], waiting=[1], seq=6, proven=True)
+    job.await_text(f"an all_reduce at {job.at('extra')} that the others finished without")
+
+
 def test_split_skipped(launch):
     @launch()
     def job(r):

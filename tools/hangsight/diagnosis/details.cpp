@@ -97,7 +97,7 @@ std::string Likeness(const pb::Inspection& inspection) {
     // Libraries' own threads come and go, and say little.
     if (thread.main() || !thread.python().empty()) threads.insert(text);
   }
-  std::string likeness = inspection.unavailable();
+  std::string likeness;
   for (const std::string& thread : threads) likeness += thread;
   return likeness;
 }
@@ -148,8 +148,9 @@ void KeepDetails(const Finding& known, Finding& fresh) {
                          Channel::Of(known.channel()) == Channel::Of(fresh.channel());
   if (!same_wait) return;
   // Later snapshots have less history than the one that the finding was held back for.
-  const bool less_history =
-      fresh.has_divergence() ? fresh.divergence().at_or_before() : SameGroups(known, fresh);
+  const bool less_history = fresh.divergence().usual().has_call()
+                                ? fresh.divergence().at_or_before()
+                                : SameGroups(known, fresh);
   if (known.has_divergence() && less_history) *fresh.mutable_divergence() = known.divergence();
   if (fresh.stacks().empty() && CulpritsOf(fresh) == CulpritsOf(known)) {
     *fresh.mutable_stacks() = known.stacks();

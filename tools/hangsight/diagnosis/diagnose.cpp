@@ -27,7 +27,7 @@ std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
   const auto add_knock_on_waits = [&] {
     RankSet held_up;
     for (pb::Finding& finding : findings) {
-      AddKnockOnWaits(job, stalls, finding);
+      AddKnockOnWaits(job, stalls, patience, finding);
       held_up.merge(HeldUpBy(finding));
     }
     return held_up;

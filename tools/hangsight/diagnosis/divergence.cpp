@@ -189,6 +189,21 @@ bool CulpritsAreSound(const Finding& finding) {
          std::none_of(finding.culprits().begin(), finding.culprits().end(), Incapable);
 }
 
+// When most of a communicator has ended its work in good order, the call that is left over is the
+// odd one, although no history shows where it began.
+void Outvote(const Job& job, Finding& finding) {
+  if (finding.aborted() || 2 * finding.culprits_size() <= finding.communicator_size()) return;
+  const auto sides = SidesOf(job, finding);
+  const pb::Call* call = sides ? sides->first[0].Find(finding.seq()) : nullptr;
+  if (call == nullptr) return;
+  Divergence divergence;
+  divergence.set_how(Divergence::ADDED);
+  divergence.set_seq(finding.seq());
+  Describe(sides->first, *call, *divergence.mutable_odd());
+  AddRanks(*divergence.mutable_usual()->mutable_ranks(), CulpritsOf(finding));
+  Conclude(finding, sides->first, std::move(divergence));
+}
+
 }  // namespace
 
 bool MayHaveDiverged(const Finding& finding) {
@@ -209,7 +224,9 @@ void AddDivergences(const Job& job, std::vector<Finding>& findings) {
     const bool out_of_step =
         finding.kind() == Finding::DEADLOCK || (lacks_calls && CulpritsAreSound(finding));
     if (out_of_step && CompareWithBarriers(job, finding)) continue;
-    if (MayHaveDiverged(finding)) AlignHistories(job, finding);
+    if (!MayHaveDiverged(finding)) continue;
+    AlignHistories(job, finding);
+    if (IsDeparture(finding) && !finding.has_divergence()) Outvote(job, finding);
   }
   for (auto finding = findings.begin(); finding != findings.end();) {
     const bool repeated = std::any_of(finding + 1, findings.end(), [&](const Finding& later) {

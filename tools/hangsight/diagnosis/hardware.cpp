@@ -67,6 +67,15 @@ pb::Finding GpuFinding(const Job& job, const Stalls& stalls, const Place& place,
   return finding;
 }
 
+// A GPU that gets on with other communicators is more likely working through a long queue.
+bool GpuIsStuck(const Wait& wait, bool awaited, const Patience& patience) {
+  const Duration still = StillFor(wait);
+  if (std::min(still, SinceGpuMoved(wait.rank())) >= (awaited ? patience.other : patience.absent)) {
+    return true;
+  }
+  return awaited && still - TimeLost(wait.rank(), still) >= patience.absent;
+}
+
 // Setting up connections can be slow, and so can kernels that no mark tells from the call.
 Duration TimeAllowed(const Job& job, const Wait& wait, const Patience& patience) {
   const bool reached = wait.call->reached_ns() != 0 || IsLate(wait.end, wait.place.second);
@@ -119,9 +128,7 @@ std::vector<pb::Finding> FindStuckGpus(const Job& job, Stalls& stalls, const Roo
     std::vector<const RankView*> culprits;
     std::vector<Wait> others;
     for (const Wait& wait : waits) {
-      const Duration allowed = awaited ? patience.other : patience.absent;
-      if (members.contains(wait.end.member) &&
-          std::min(StillFor(wait), wait.lasted() - TimeLost(wait.rank(), wait.age())) >= allowed) {
+      if (members.contains(wait.end.member) && GpuIsStuck(wait, awaited, patience)) {
         culprits.push_back(&wait.rank());
       } else {
         others.push_back(wait);

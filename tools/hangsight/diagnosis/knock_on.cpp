@@ -23,8 +23,12 @@ void AddToChain(pb::Finding& finding, int first_of_remove, pb::Link link) {
 
 class KnockOn {
  public:
-  KnockOn(const Job& job, Stalls& stalls, pb::Finding& finding)
-      : job_(job), stalls_(stalls), finding_(finding), held_up_(HeldUpBy(finding)) {
+  KnockOn(const Job& job, Stalls& stalls, const Patience& patience, pb::Finding& finding)
+      : job_(job),
+        stalls_(stalls),
+        patience_(patience),
+        finding_(finding),
+        held_up_(HeldUpBy(finding)) {
     for (const pb::Waiter& waiter : finding.waiters()) {
       places_.insert({Channel::Of(waiter.channel()), waiter.seq()});
     }
@@ -57,10 +61,35 @@ class KnockOn {
   bool AwaitsHeldUp(const Place& place) const {
     const std::vector<End>& ends = job_.EndsOf(place.first).seen;
     return std::any_of(ends.begin(), ends.end(), [&](const End& end) {
-      const bool perhaps_late =
-          IsLate(end, place.second) || PositionOf(end, place.second) == Position::kUnknown;
-      return perhaps_late && held_up_.contains(end.rank().number);
+      if (!held_up_.contains(end.rank().number)) return false;
+      const Position position = PositionOf(end, place.second);
+      if (position == Position::kQueued && end.member->running() && !end.rank().stopped()) {
+        return IsBehindKnownWait(end) || AnyLasted(place);
+      }
+      return IsLate(end, place.second) || position == Position::kUnknown;
     });
+  }
+
+  // Otherwise its stream is another, and may well get there.
+  bool IsBehindKnownWait(const End& end) const {
+    const auto& behind = end.member->data->behind();
+    for (const MemberView* member : end.rank().members) {
+      const auto names = [&](const pb::Dependency& dependency) {
+        return dependency.serial() == member->data->serial() &&
+               dependency.index() >= member->data->pending_first();
+      };
+      if (member != end.member && std::none_of(behind.begin(), behind.end(), names)) continue;
+      for (const Wait& wait : stalls_.Of(*member)) {
+        if (places_.contains(wait.place)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool AnyLasted(const Place& place) const {
+    const std::vector<Wait>& waits = stalls_.At(place);
+    return std::any_of(waits.begin(), waits.end(),
+                       [&](const Wait& wait) { return wait.age() >= patience_.least(); });
   }
 
   // A launch ends when all its calls do, so each of them seems to wait for what any does.
@@ -76,6 +105,7 @@ class KnockOn {
 
   const Job& job_;
   Stalls& stalls_;
+  const Patience& patience_;
   pb::Finding& finding_;
   RankSet held_up_;
   std::set<Place> places_;
@@ -91,9 +121,10 @@ RankSet HeldUpBy(const pb::Finding& finding) {
   return ranks;
 }
 
-void AddKnockOnWaits(const Job& job, Stalls& stalls, pb::Finding& finding) {
+void AddKnockOnWaits(const Job& job, Stalls& stalls, const Patience& patience,
+                     pb::Finding& finding) {
   if (finding.waiting().empty()) return;
-  KnockOn knock_on(job, stalls, finding);
+  KnockOn knock_on(job, stalls, patience, finding);
   while (knock_on.Spread()) {
   }
 }

@@ -9,6 +9,7 @@ namespace hangsight {
 RankSet HeldUpBy(const pb::Finding& finding);
 
 // Ranks that wait for a rank that this finding holds up are its victims too, at any remove.
-void AddKnockOnWaits(const Job& job, Stalls& stalls, pb::Finding& finding);
+void AddKnockOnWaits(const Job& job, Stalls& stalls, const Patience& patience,
+                     pb::Finding& finding);
 
 }  // namespace hangsight

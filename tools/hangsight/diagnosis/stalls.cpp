@@ -86,6 +86,14 @@ Duration TimeLost(const RankView& rank, Duration span) {
   return lost;
 }
 
+Duration SinceGpuMoved(const RankView& rank) {
+  Duration since = Duration::max();
+  for (const MemberView* member : rank.members) {
+    since = std::min(since, rank.Age(member->data->changed_ns()));
+  }
+  return since;
+}
+
 bool DependsOn(const Wait& wait, const End& other) {
   const int root = wait.call->peer();
   switch (OpOf(wait.call->op())) {

@@ -55,6 +55,9 @@ Duration SinceLastArrival(const Job& job, const Place& place);
 // How much of the last `span` that rank spent in a wait that has ended. It needs time to catch up.
 Duration TimeLost(const RankView& rank, Duration span);
 
+// How long ago its GPU last reached or finished a call of any communicator.
+Duration SinceGpuMoved(const RankView& rank);
+
 // Whether the call cannot finish, however small, until that other end has made its own.
 bool DependsOn(const Wait& wait, const End& other);
 

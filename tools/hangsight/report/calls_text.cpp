@@ -89,7 +89,8 @@ std::string LinkTable(const google::protobuf::RepeatedPtrField<pb::Link>& links,
     rows.emplace_back(
         SetOf(link.ranks()),
         fmt::format("{}\t{}\tfor {}{}", CallCells(link.call(), link.call().site(), places), where,
-                    RanksPhrase(SetOf(link.awaited())), link.queued() ? " to reach it" : " to call"));
+                    RanksPhrase(SetOf(link.awaited())),
+                    link.queued() ? " to reach it" : " to call"));
   }
   return Table(rows);
 }
@@ -109,7 +110,7 @@ std::string LastCalls(const Finding& finding, const Places& places) {
 std::string CallsText(const Finding& finding) {
   const Places places(finding);
   std::string text;
-  if (finding.has_divergence()) {
+  if (finding.divergence().usual().has_call()) {
     text = DivergenceTable(finding, places);
     const bool later =
         !IsBarrier(OpOf(finding.channel().op())) && finding.seq() > finding.divergence().seq();

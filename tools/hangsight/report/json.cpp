@@ -64,7 +64,8 @@ Json CallJson(const pb::Call& outline, const Places& places) {
 }
 
 Json GroupJson(const pb::Group& group, const Places& places) {
-  return {{"ranks", SetOf(group.ranks())}, {"call", CallJson(group.call(), places)}};
+  return {{"ranks", SetOf(group.ranks())},
+          {"call", OrNull(group.has_call(), CallJson(group.call(), places))}};
 }
 
 Json DivergenceJson(const pb::Finding& finding, const Places& places) {

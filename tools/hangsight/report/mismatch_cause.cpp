@@ -106,6 +106,9 @@ std::string DivergenceCause(const Finding& finding) {
                        RanksPhrase(SetOf(odd.ranks())), call_of(odd));
   }
   const std::string who = Whereabouts(divergence.culprits());
+  if (!usual.has_call()) {
+    return fmt::format("{} called {} that the others finished without", who, call_of(odd));
+  }
   if (divergence.at_or_before()) {
     return fmt::format(
         "{} skipped or added calls at or before collective #{}, too long ago to "

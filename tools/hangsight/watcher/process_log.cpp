@@ -69,12 +69,11 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
   const uint64_t version = slot.info.version();
   const auto info = slot.info.Load(version);
   if (!info || info->serial == 0) return;
-  MemberLog seen{.info = *info,
-                 .blind_spots = slot.blind_spots,
-                 .returned = slot.returned,
-                 .marked = slot.marked};
-  std::copy(slot.barriers_returned.begin(), slot.barriers_returned.end(),
-            seen.barriers_returned.begin());
+  const uint32_t blind_spots = slot.blind_spots;
+  const uint64_t returned = slot.returned;
+  const uint64_t marked = slot.marked;
+  decltype(MemberLog::barriers_returned) barriers{};
+  std::copy(slot.barriers_returned.begin(), slot.barriers_returned.end(), barriers.begin());
   const auto gpu = slot.gpu.Load();
   if (slot.info.version() != version) return;
 
@@ -82,10 +81,12 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
     members_.erase(previous);
   }
   MemberLog& member = members_[serial];
-  seen.gpu = gpu.value_or(member.gpu);
-  seen.last_index = member.last_index;
-  seen.lanes = std::move(member.lanes);
-  member = std::move(seen);
+  member.info = *info;
+  member.gpu = gpu.value_or(member.gpu);
+  member.blind_spots = blind_spots;
+  member.returned = returned;
+  member.marked = marked;
+  member.barriers_returned = barriers;
 }
 
 bool ProcessLog::ReadRecords(Instant now) {
