@@ -18,7 +18,7 @@ REPORTS = {
 
 def first_finding(job):
     """As the dump shows it, without what differs from run to run."""
-    text = job.product.command(job.hosts[0], "dump", "hangsight-reports").stdout
+    text = job.saved_text()
     text = text[: text.index("\n\n") + 1].replace(f"({job.hosts[0].name}", "(node0")
     return re.sub(r"pid \d+", "pid 4121", text)
 

@@ -95,6 +95,9 @@ class Job:
     def saved(self, host=None):
         return self.product.dump(host or self.hosts[0], REPORTS)
 
+    def saved_text(self):
+        return self.product.command(self.hosts[0], "dump", REPORTS).stdout
+
     def live(self, host=None):
         """This job's live report, among any others of the same user."""
         report = self.product.dump(host or self.hosts[0])

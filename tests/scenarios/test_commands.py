@@ -46,7 +46,9 @@ def test_dump_reads_a_file_its_job_and_the_directory_above(hangsight, saved_file
         done = hangsight("dump", target)
         assert done.returncode == 1
         assert done.stdout.startswith("hangsight: rank 2 (")
-        assert "    ranks 0-1,3   all_reduce  8 x float32 sum\n" in done.stdout
+        assert (
+            "    ranks 0-1,3   all_reduce  8 x float32 sum  scenario.py:2 in job\n" in done.stdout
+        )
 
 
 def test_dump_writes_json_to_a_file(hangsight, host, saved_file):
@@ -54,11 +56,14 @@ def test_dump_writes_json_to_a_file(hangsight, host, saved_file):
     assert (done.returncode, done.stdout) == (1, "")
     report = json.loads((host.workdir / "report.json").read_text())
     assert report["format"] == 1
-    assert report["findings"][0]["calls"][1] == {
+    call = report["findings"][0]["calls"][1]
+    assert [frame["line"] for frame in call.pop("stack") if not frame["framework"]] == [2]
+    assert call == {
         "op": "all_reduce",
         "count": 9,
         "dtype": "float32",
         "reduction": "sum",
+        "site": "scenario.py:2",
     }
     assert_could_not_look(hangsight("dump", saved_file, "-o", "no/such"), "cannot write to no/such")
     assert_could_not_look(hangsight("dump", saved_file, "-o", saved_file), "will not write")

@@ -167,14 +167,14 @@ def test_rank_raises_and_blocks_in_its_finally(launch):
             r.hold()  # @finally
 
     job.await_finding(kind="teardown", culprits=[1], proven=True)
-    job.await_text(f"{job.at('finally')} in job")
+    job.wait_until(lambda: f"{job.at('finally')} in job" in job.saved_text(), "the culprit's stack")
 
 
 def test_one_pair_of_a_fleet_is_orphaned(launch):
     @launch(size=4)
     def job(r):
         pairs = [
-            r.init([0, n], f"pair-{n}", gpu=nccl.Gpu(0)) for n in (1, 2, 3) if r.rank in (0, n)
+            r.init([0, n], f"pair-{n}", gpu=nccl.Gpu(r.rank)) for n in (1, 2, 3) if r.rank in (0, n)
         ]
         for step in range(3):
             for pair in pairs:

@@ -54,6 +54,22 @@ void AddGroups(pb::Finding& finding, const Ends& ends, const Place& place,
   SortBySize(*finding.mutable_groups());
 }
 
+// Keeps in sight the ranks that wait for the same culprits in another operation.
+void AddAsLink(const pb::Finding& other, pb::Finding& finding) {
+  finding.mutable_chain()->MergeFrom(other.chain());
+  const bool lacks_call = other.kind() == pb::Finding::ABSENT || IsDeparture(other);
+  if (!lacks_call || other.culprits().empty() || !other.groups(0).has_call()) return;
+  RankSet ranks = SetOf(other.groups(0).ranks());
+  for (const int rank : finding.waiting()) ranks.erase(rank);
+  if (ranks.empty() || Overlap(ranks, CulpritsOf(other))) return;
+  pb::Link& link = *finding.add_chain();
+  AddRanks(*link.mutable_ranks(), ranks);
+  AddRanks(*link.mutable_awaited(), CulpritsOf(other));
+  link.set_communicator(other.communicator());
+  link.set_seq(other.seq());
+  *link.mutable_call() = other.groups(0).call();
+}
+
 }  // namespace
 
 pb::Call Outline(const pb::Call& call) {
@@ -183,6 +199,7 @@ void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding) {
   // The operation that is shown is the one with the best evidence, then the oldest.
   const auto weight = [](const pb::Finding& f) { return std::pair(f.proven(), f.waited_ns()); };
   if (weight(finding) > weight(*same)) same->Swap(&finding);
+  if (same->chain_size() < kMaxLinks) AddAsLink(finding, *same);
   for (const pb::Rank& culprit : finding.culprits()) AddCulprit(*same, culprit);
   AddRanks(*same->mutable_waiting(), SetOf(finding.waiting()));
   AddRanks(*same->mutable_victims(), SetOf(finding.victims()));

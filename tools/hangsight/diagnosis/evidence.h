@@ -8,6 +8,9 @@
 
 namespace hangsight {
 
+// Of a finding's chain.
+inline constexpr int kMaxLinks = 16;
+
 // What a report keeps of a call: its signature and site.
 pb::Call Outline(const pb::Call& call);
 

@@ -5,8 +5,6 @@
 namespace hangsight {
 namespace {
 
-constexpr int kMaxLinks = 16;
-
 // Links of one remove that differ only in their communicators, as a grid's columns do, become one.
 void AddToChain(pb::Finding& finding, int first_of_remove, pb::Link link) {
   for (int i = first_of_remove; i < finding.chain_size(); ++i) {
@@ -45,7 +43,10 @@ class KnockOn {
       places_.insert(place);
       std::vector<const Wait*> added;
       for (const Wait& wait : waits) {
-        if (!wait.end.member->running() || held_up_.contains(wait.rank().number)) continue;
+        if (!wait.end.member->running()) continue;
+        // It is blocked in its own teardown.
+        if (wait.end.member->left()) AddRanks(*finding_.mutable_waiting(), {wait.rank().number});
+        if (held_up_.contains(wait.rank().number)) continue;
         if (waiting.insert(wait.rank().number).second) added.push_back(&wait);
       }
       if (added.empty()) continue;

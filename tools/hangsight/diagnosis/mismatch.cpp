@@ -46,6 +46,19 @@ pb::Finding Mismatch(const Job& job, const Stalls& stalls, const Place& place, b
   return finding;
 }
 
+// They tend to come back with every step, so only the first is told, and recent ones of other
+// ranks.
+void AddCompleted(const Job& job, const Stalls& stalls, const Channel& channel,
+                  const std::vector<uint64_t>& seqs, std::vector<pb::Finding>& findings) {
+  constexpr size_t kRecent = 16;
+  std::set<RankSet> told;
+  for (size_t i = 0; i < seqs.size(); ++i) {
+    if (i > 0 && i + kRecent < seqs.size()) continue;
+    pb::Finding finding = Mismatch(job, stalls, {channel, seqs[i]}, true);
+    if (told.insert(CulpritsOf(finding)).second) findings.push_back(std::move(finding));
+  }
+}
+
 // The calls agree but the running hashes do not: an earlier call differed.
 pb::Finding LostMismatch(const Job& job, const Place& place) {
   pb::Finding finding = FindingAt(job, place, pb::Finding::MISMATCH);
@@ -113,10 +126,8 @@ std::vector<pb::Finding> FindMismatches(const Job& job, Stalls& stalls) {
     uint64_t finished_by_all = UINT64_MAX;
     for (const End& end : ends.seen)
       finished_by_all = std::min(finished_by_all, end.lane->finished());
-    if (!found.calls.empty() && *found.calls.begin() <= finished_by_all) {
-      findings.push_back(Mismatch(job, stalls, {channel, *found.calls.begin()}, true));
-    }
     const auto open = found.calls.upper_bound(finished_by_all);
+    AddCompleted(job, stalls, channel, {found.calls.begin(), open}, findings);
     if (open == found.calls.end()) continue;
     findings.push_back(Mismatch(job, stalls, {channel, *open}, false));
     stalls.Explain({channel, *open});

@@ -32,7 +32,11 @@ bool Supersedes(const Finding& fresh, const Finding& known) {
     return HasLiveWaiter(fresh) || (known.kind() == Finding::ABSENT && !Covers(known, fresh));
   }
   if (known.at_or_before()) return fresh.proven() || fresh.seq() <= known.seq();
-  if (known.completed()) return fresh.proven();
+  if (known.completed()) {
+    // The last member to come can be the one that makes a majority.
+    const bool decided = fresh.seq() == known.seq() && Blamed(known).empty();
+    return fresh.proven() || (decided && !Blamed(fresh).empty());
+  }
   if (fresh.completed() && fresh.seq() != known.seq()) return false;
   // A cycle that is proven stays, though a slow look at one of its ranks may not show it.
   if (known.kind() == Finding::DEADLOCK && known.proven() && IsLongWait(fresh)) return false;

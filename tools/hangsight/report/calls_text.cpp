@@ -121,7 +121,7 @@ std::string CallsText(const Finding& finding) {
     text = fmt::format("  {}, {}\n{}", CommunicatorOf(finding), OperationPhrase(finding),
                        GroupTable(finding, places));
   }
-  if (!finding.chain().empty()) text += "  waiting in turn\n" + LinkTable(finding.chain(), places);
+  if (!finding.chain().empty()) text += "  also waiting\n" + LinkTable(finding.chain(), places);
   return text + LastCalls(finding, places);
 }
 
