@@ -44,8 +44,12 @@ def test_join_is_left_alone(torchrun):
     assert job.leftovers() == []
 
 
+def test_stuck_loader_shows_its_line(torchrun):
+    job = torchrun("stuck_loader.py", 600, HANGSIGHT_WARN_AFTER="5s")
+    job.await_text("it is idle at stuck_loader.py:14 in next_batch")
+
+
 def test_ranks_that_pytorch_times_out_are_victims(torchrun):
-    job = torchrun("stuck_loader.py", HANGSIGHT_WARN_AFTER="8s")
-    job.await_text("it is idle at stuck_loader.py:13 in next_batch")
+    job = torchrun("stuck_loader.py", 5, TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=250)
     assert job.finish() == [1]
     job.await_finding(kind="absent", culprits=[1], victims=[0, 2, 3], resolved=False)

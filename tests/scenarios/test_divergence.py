@@ -141,6 +141,12 @@ def test_one_step_more_than_the_ranks_that_finished(launch):
     job.await_text(f"an all_reduce at {job.at('extra')} that the others finished without")
 
 
+def test_optimised_program_whose_calls_were_copied_by_the_compiler(new_job, host, product):
+    job = new_job()
+    job.start(host, [product.build / "examples/skipped_collective"])
+    job.await_text("skipped an all_reduce at skipped_collective.cpp:56. ")
+
+
 def test_split_skipped(launch):
     @launch()
     def job(r):

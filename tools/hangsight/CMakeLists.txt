@@ -43,7 +43,7 @@ add_layer(model
 add_layer(diagnosis
   SOURCES absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
-    knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp stalls.cpp tracker.cpp
+    knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
     traits.cpp victims.cpp wait_graph.cpp
   NEEDS hangsight_model)
 

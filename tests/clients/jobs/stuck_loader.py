@@ -1,7 +1,8 @@
-"""One rank's data never comes, until PyTorch's timeout ends the others."""
+"""One rank's data never comes. The argument is PyTorch's timeout, in seconds."""
 
 import datetime
 import queue
+import sys
 
 import torch
 import torch.distributed as dist
@@ -18,4 +19,5 @@ rank, device = start()
 for step in range(6):
     dist.all_reduce(next_batch(step))
     torch.cuda.synchronize()
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=15))
+    if step == 2:
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=int(sys.argv[1])))

@@ -4,6 +4,7 @@
 
 #include "diagnosis/alignment.h"
 #include "diagnosis/evidence.h"
+#include "diagnosis/source_places.h"
 
 namespace hangsight {
 namespace {
@@ -65,11 +66,11 @@ const End& Witness(const Side& side) {
   });
 }
 
-Steps StepsOf(const End& end, uint64_t first, uint64_t last) {
+Steps StepsOf(const End& end, uint64_t first, uint64_t last, const SourcePlaces& places) {
   Steps steps;
   for (uint64_t seq = first; seq <= last; ++seq) {
     const pb::Call& call = *end.Find(seq);
-    steps.push_back({call.site(), HashCall(SignatureOf(call), 0), call.op()});
+    steps.push_back({places.Of(call.site()), HashCall(SignatureOf(call), 0), call.op()});
   }
   return steps;
 }
@@ -105,8 +106,9 @@ void AlignHistories(const Job& job, Finding& finding) {
   const uint64_t first = std::max(odd_first, usual_first);
   if (first > std::min(odd_last, usual_last)) return;
 
-  const Steps odd_steps = StepsOf(odd, first, odd_last);
-  const Steps usual_steps = StepsOf(usual, first, usual_last);
+  const SourcePlaces places(job.snapshot());
+  const Steps odd_steps = StepsOf(odd, first, odd_last, places);
+  const Steps usual_steps = StepsOf(usual, first, usual_last, places);
   const size_t stuck = finding.seq() - first;
   std::optional<Parting> parting = FindShift(odd_steps, usual_steps, stuck);
   const bool shown_by_shift = parting.has_value();
@@ -116,9 +118,9 @@ void AlignHistories(const Job& job, Finding& finding) {
   if (!parting) return;
 
   const uint64_t seq = first + parting->at;
-  const uint64_t odd_site = odd.Find(seq)->site();
   const auto elsewhere = [&](const End& end) {
-    return end.Find(seq) != nullptr && end.Find(seq)->site() != odd_site;
+    return end.Find(seq) != nullptr &&
+           places.Of(end.Find(seq)->site()) != odd_steps[parting->at].site;
   };
   if (std::any_of(odd_side.begin(), odd_side.end(), elsewhere)) return;
   Divergence divergence;

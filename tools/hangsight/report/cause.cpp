@@ -19,7 +19,8 @@ std::string Awaited(const Finding& finding) {
     if (!group.has_call()) continue;
     return WithArticle(OpOf(group.call().op())) + Places(finding).At(group.call().site());
   }
-  return "a call";
+  const Op op = OpOf(finding.channel().op());
+  return IsBarrier(op) ? WithArticle(op) : "a call";
 }
 
 // The call that the culprits owe.
@@ -97,8 +98,11 @@ std::string DeadlockCause(const Finding& finding) {
   const Places places(finding);
   std::string_view separator = ":";
   for (const pb::Link& link : finding.cycle()) {
-    text += fmt::format("{} {} in {}{}", std::exchange(separator, ","),
+    const bool crossed =
+        finding.cycle(0).communicator() != finding.cycle().rbegin()->communicator();
+    text += fmt::format("{} {} in {}{}{}", std::exchange(separator, ","),
                         RanksPhrase(SetOf(link.ranks())), WithArticle(OpOf(link.call().op())),
+                        crossed ? fmt::format(" of communicator {}", link.communicator()) : "",
                         places.At(link.call().site()));
   }
   return text;

@@ -123,7 +123,7 @@ std::string DivergenceCause(const Finding& finding) {
                          divergence.after_loop() ? ", or stayed in a loop after the others" : "");
     case pb::Divergence::ADDED:
       return fmt::format("{} added {}{}{}", who, call_of(odd), more,
-                         divergence.after_loop() ? ", or left a loop before the others" : "");
+                         divergence.after_loop() ? ", or skipped ahead to it" : "");
     default:
       return fmt::format("{} called {} where the others called {}", who, call_of(odd),
                          call_of(usual));

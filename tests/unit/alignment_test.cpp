@@ -1,0 +1,66 @@
+#include "diagnosis/alignment.h"
+
+#include <gtest/gtest.h>
+
+#include <cctype>
+#include <string>
+
+namespace hangsight {
+namespace {
+
+// Each letter is a place in the program. Lower-case ones all make the same call.
+Steps StepsOf(std::string_view letters) {
+  Steps steps;
+  for (const unsigned char letter : letters) {
+    const uint32_t call = std::islower(letter) != 0 ? 1 : letter;
+    steps.push_back({letter, call, call});
+  }
+  return steps;
+}
+
+std::string Text(const std::optional<Parting>& parting) {
+  if (!parting) return "nothing";
+  return pb::Divergence::How_Name(parting->how) + " " + std::to_string(parting->calls) + " at " +
+         std::to_string(parting->at) + (parting->after_loop ? " after a loop" : "");
+}
+
+std::string Shift(std::string_view odd, std::string_view usual, size_t stuck) {
+  return Text(FindShift(StepsOf(odd), StepsOf(usual), stuck));
+}
+
+std::string Habit(std::string_view odd, std::string_view usual) {
+  return Text(FindBreakOfHabit(StepsOf(odd), StepsOf(usual), odd.size() - 1));
+}
+
+TEST(Alignment, FindsASkipManyCallsBack) {
+  EXPECT_EQ(Shift("abcacabcabcZ", "abcabcabcabcZ", 11), "SKIPPED 1 at 4");
+}
+
+TEST(Alignment, CountsARunOfAddedCalls) {
+  EXPECT_EQ(Shift("ababxyzababZ", "ababababZ", 8), "ADDED 3 at 4");
+}
+
+TEST(Alignment, IgnoresAShiftThatEndedByItself) {
+  EXPECT_EQ(Shift("abxcdefhijklmnoZ", "abcdefghijklmnoY", 15), "nothing");
+}
+
+TEST(Alignment, SeesNoShiftInARunOfLikeCalls) {
+  EXPECT_EQ(Shift("aaaaaa", "aaaaa", 5), "nothing");
+}
+
+TEST(Alignment, TakesAFreshStartOfARoundForASkip) {
+  EXPECT_EQ(Shift("ABCABCAABC", "ABCABCABC", 7), "SKIPPED 0 at 7");
+}
+
+TEST(Habit, TellsWhoLeftTheRound) {
+  EXPECT_EQ(Habit("ABCABCAC", "ABCABCAB"), "SKIPPED 0 at 7");
+  EXPECT_EQ(Habit("ABCABCAB", "ABCABCAC"), "BRANCHED 0 at 7");
+}
+
+TEST(Habit, CallFromANewPlaceMayFollowALoop) {
+  EXPECT_EQ(Habit("ABABX", "ABABA"), "ADDED 0 at 4 after a loop");
+  EXPECT_EQ(Habit("ABABA", "ABABX"), "SKIPPED 0 at 4 after a loop");
+}
+
+}  // namespace
+}  // namespace hangsight

@@ -1,0 +1,38 @@
+#include "diagnosis/source_places.h"
+
+#include <string>
+
+#include "hangsight/text.h"
+
+namespace hangsight {
+namespace {
+
+std::string LinesOf(const pb::Site& site) {
+  std::string text;
+  for (const pb::Frame& frame : site.frames()) {
+    const bool has_line = frame.line() > 0;
+    text += BaseName(has_line ? frame.file() : frame.module());
+    text +=
+        ':' + std::to_string(has_line ? frame.line() : frame.offset()) + frame.function() + '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+SourcePlaces::SourcePlaces(const pb::Snapshot& snapshot) {
+  std::unordered_map<std::string, uint64_t> by_lines;
+  for (const pb::Node& node : snapshot.nodes()) {
+    for (const pb::Site& site : node.sites()) {
+      if (site.pending() || site.frames().empty() || first_alike_.contains(site.id())) continue;
+      first_alike_[site.id()] = by_lines.emplace(LinesOf(site), site.id()).first->second;
+    }
+  }
+}
+
+uint64_t SourcePlaces::Of(uint64_t site) const {
+  const auto found = first_alike_.find(site);
+  return found != first_alike_.end() ? found->second : site;
+}
+
+}  // namespace hangsight
