@@ -11,6 +11,7 @@ namespace hangsight::shim {
 namespace {
 
 struct Enlistment {
+  journal::Journal* journal;
   journal::Thread* slot;  // Null if all were taken.
   int32_t id;
   uint8_t autograd;
@@ -23,10 +24,11 @@ void ShowRunning() {
 }
 
 void OnThreadExit(void*) {
-  if (journal::Thread* slot = std::exchange(self, {}).slot) {
-    slot->info.Store({});
-    slot->taken = false;
-  }
+  const Enlistment ended = std::exchange(self, {});
+  if (ended.slot == nullptr) return;
+  if (ended.autograd == 0) ended.journal->threads_come_and_go = 1;
+  ended.slot->info.Store({});
+  ended.slot->taken = false;
 }
 
 void ReleaseAtThreadExit() {
@@ -47,7 +49,8 @@ bool IsAutogradThread() {
 
 int32_t EnlistThread(journal::Journal& journal) {
   if (self.id != 0) return self.id;
-  self = {.id = gettid(), .autograd = static_cast<uint8_t>(IsAutogradThread())};
+  self = {
+      .journal = &journal, .id = gettid(), .autograd = static_cast<uint8_t>(IsAutogradThread())};
   uint32_t position = 0;
   while (position < journal::kThreads && journal.threads[position].taken.exchange(true)) ++position;
   if (position < journal::kThreads) {

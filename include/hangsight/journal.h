@@ -141,6 +141,8 @@ struct Journal {
   std::atomic<int32_t> exit_status;    // -1 until the process calls exit.
   std::atomic<uint8_t> waits_seen;     // The program's waits for its GPU pass through the shim.
   std::atomic<uint32_t> threads_used;  // More than kThreads if some found no slot.
+  // One that launched work has ended, so one that has launched none yet may be its successor.
+  std::atomic<uint32_t> threads_come_and_go;
   std::atomic<uint32_t> communicators_used;
   alignas(64) std::atomic<uint64_t> records_reserved;
   Published<NcclInfo> nccl;

@@ -84,6 +84,23 @@ def test_rank_that_spins_with_the_gil_shows_every_thread(launch):
     assert "in prefetch" in text
 
 
+def test_headline_shows_the_thread_that_drives_the_late_gpu(launch):
+    @launch(size=1, **SOON)
+    def job(r):
+        def work(comm):
+            nccl.cuda("cudaSetDevice", comm.gpu.device)
+            comm.steps(3)
+            if comm.gpu.device == 2:
+                signal.pause()  # @late
+            comm.steps(1)
+
+        for comm in nccl.init_all(4):
+            threading.Thread(target=work, args=[comm]).start()
+
+    job.await_finding(kind="absent", culprits=[2])
+    job.await_text(f"it is idle at {job.at('late')} in work")
+
+
 def test_equal_stacks_fold(launch):
     @launch(size=6, **SOON)
     def job(r):
@@ -103,6 +120,7 @@ def test_rank_that_is_stopped_after_making_the_call_is_named(launch):
     def job(r):
         r.world.steps(3)
         if r.rank == 2:
+            r.gpu.endless_kernel()  # Or its data might be on the way already.
             r.world.all_reduce(64)
             r.die(signal.SIGSTOP)
         r.wait("stopped")
@@ -111,6 +129,8 @@ def test_rank_that_is_stopped_after_making_the_call_is_named(launch):
     os.waitpid(job.processes[2].pid, os.WUNTRACED)
     job.post("stopped")
     job.await_finding(kind="absent", culprits=[2], proven=False)
+    job.wait_until(lambda: job.live()["findings"][0]["waited_s"] > 3, "several more looks")
+    assert job.await_text("is stopped by a signal").count("hangsight:") == 1
 
 
 def test_repeated_waits_for_one_rank_are_told_once(launch):

@@ -130,6 +130,45 @@ def test_cycle_that_another_thread_can_open_is_not_proven(launch):
     assert job.finish() == [0, 0]
 
 
+def test_process_whose_threads_come_and_go_may_start_another(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        def save(step):
+            nccl.cuda("cudaSetDevice", r.rank)
+            if (r.rank, step) == (0, 2):
+                r.wait("written")
+            saving.steps(1)
+
+        saving = r.init(range(2), "saving", gpu=nccl.Gpu(r.rank))
+        for step in range(3):
+            thread = threading.Thread(target=save, args=[step])
+            (thread.start if r.rank == 0 else thread.run)()
+            r.world.steps(1)
+            if r.rank == 0:
+                thread.join()
+
+    job.await_finding(severity="warning", proven=False)
+    job.post("written")
+    assert job.finish() == [0, 0]
+    assert "cannot recover" not in job.output()
+
+
+def test_one_thread_leaves_one_of_its_gpus_out(launch):
+    @launch(size=1)
+    def job(r):
+        comms = nccl.init_all(4)
+        for left_out in (None, None, 2):
+            with nccl.group():
+                for comm in comms:
+                    if comm.gpu.device != left_out:
+                        comm.all_reduce()
+            for comm in comms:
+                comm.sync()
+
+    job.await_finding(kind="deadlock", culprits=[2], waiting=[0, 1, 3], proven=True)
+    job.await_text("did not call an all_reduce")
+
+
 def test_two_causes_give_two_findings(launch):
     @launch(size=6)
     def job(r):

@@ -171,3 +171,54 @@ def test_earlier_calls_from_other_lines_are_not_the_cause(launch):
         r.world.sync()
 
     job.await_finding(kind="mismatch", culprits=[3], seq=6, field="count")
+
+
+@pytest.mark.parametrize("late", [[1, 2], [3]])
+def test_one_call_from_another_line_does_not_explain_a_later_wait(launch, late):
+    @launch(size=max(late) + 1, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        for step in range(10):
+            if step == 8 and r.rank in late:
+                r.hold()
+            if (r.rank, step) == (0, 4):
+                r.world.all_reduce()
+            else:
+                r.world.all_reduce()
+            r.world.sync()
+
+    job.await_finding(kind="absent", culprits=late)
+
+
+def test_one_call_from_another_line_does_not_explain_another_ranks_exit(launch):
+    @launch()
+    def job(r):
+        for step in range(8 if r.rank == 3 else 9):
+            if (r.rank, step) == (0, 4):
+                r.world.all_reduce()
+            else:
+                r.world.all_reduce()
+            r.world.sync()
+
+    job.await_finding(kind="gone", culprits=[3], seq=9, proven=True)
+
+
+def test_wrong_root_that_other_rounds_use_is_no_skip(launch):
+    @launch()
+    def job(r):
+        for step in range(16):
+            r.world.broadcast(root=(step + ((r.rank, step) == (3, 13))) % 4)
+            r.world.sync()
+
+    job.await_finding(kind="mismatch", culprits=[3], field="root")
+
+
+def test_count_of_another_layer_allows_two_readings(launch):
+    @launch()
+    def job(r):
+        for step in range(6):
+            for count in [8, 32] if (r.rank, step) == (2, 4) else [8, 16, 32]:
+                r.world.all_gather(count)  # @layer
+                r.world.sync()
+
+    job.await_finding(kind="diverged", culprits=[2], seq=14)
+    job.await_text(f"skipped an all_gather at {job.at('layer')}, or passed it another count")

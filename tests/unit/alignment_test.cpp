@@ -21,7 +21,9 @@ Steps StepsOf(std::string_view letters) {
 std::string Text(const std::optional<Parting>& parting) {
   if (!parting) return "nothing";
   return pb::Divergence::How_Name(parting->how) + " " + std::to_string(parting->calls) + " at " +
-         std::to_string(parting->at) + (parting->after_loop ? " after a loop" : "");
+         std::to_string(parting->at) +
+         (parting->doubt == pb::Divergence::NEW_PLACE ? " after a loop" : "") +
+         (parting->within_run ? " within a run" : "");
 }
 
 std::string Shift(std::string_view odd, std::string_view usual, size_t stuck) {
@@ -46,6 +48,16 @@ TEST(Alignment, IgnoresAShiftThatEndedByItself) {
 
 TEST(Alignment, SeesNoShiftInARunOfLikeCalls) {
   EXPECT_EQ(Shift("aaaaaa", "aaaaa", 5), "nothing");
+}
+
+TEST(Alignment, SaysWhenOneCallFromElsewhereWouldLookTheSame) {
+  EXPECT_EQ(Shift("aaxaaa", "aaaaa", 5), "ADDED 1 at 2 within a run");
+  EXPECT_EQ(Shift("aaaxa", "aaaa", 4), "ADDED 1 at 3 within a run");
+  EXPECT_EQ(Shift("aaaxf", "aaaf", 4), "ADDED 1 at 3");
+}
+
+TEST(Alignment, GoesBackToTheFirstCallFromThatPlace) {
+  EXPECT_EQ(Shift("aaaaxaaaaxaaa", "aaaaaaaaaaaa", 12), "ADDED 1 at 4 within a run");
 }
 
 TEST(Alignment, TakesAFreshStartOfARoundForASkip) {

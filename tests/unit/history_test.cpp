@@ -116,7 +116,7 @@ TEST(History, AbsenceAtTheLastCallEndsThoughTheRanksHaveLeft) {
 TEST(History, PresumedTimeoutIsRevisedWhenTheSlowRankArrives) {
   Watch watch;
   Scene scene = Absence(0, 4s);
-  scene[1].Killed(SIGABRT);
+  scene[1].Became(journal::State::kAborted).Killed(SIGABRT);
   EXPECT_EQ(watch.See(scene).findings(0).kind(), Finding::ABSENT);
   scene[0].Waits(AllReduce(), 1s);
   const pb::Report& report = watch.See(scene);

@@ -135,6 +135,22 @@ TEST(Victims, RankThatRaisesStaysTheCulpritWhenTheLauncherEndsTheRest) {
   EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{0});
 }
 
+TEST(Victims, OnlyRankThatWaitsIsNotTakenToHaveTimedOutSoon) {
+  Scene scene(2);
+  scene[0].Waits(AllReduce()).Became(State::kAborted, 2300ms).Exited(1, 2100ms);
+  EXPECT_TRUE(scene.Findings().empty());
+  scene[1].Waits(AllReduce(), 1s);
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{0});
+}
+
+TEST(Victims, RanksThatWereTerminatedShowNoTimeout) {
+  Scene scene(3);
+  scene[0].Waits(AllReduce()).Exited(1, 2100ms);
+  scene[1].Waits(AllReduce(), 4s).Killed(SIGTERM, 1900ms);
+  scene[2].Killed(SIGTERM, 1900ms);
+  EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{0});
+}
+
 TEST(Victims, WatchdogsFirstVictimIsEnough) {
   Scene scene(3);
   scene[0].Waits(AllReduce()).Became(State::kAborted).Killed(SIGABRT);

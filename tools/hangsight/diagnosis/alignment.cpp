@@ -99,12 +99,15 @@ std::pair<size_t, size_t> RoundBefore(const Steps& steps, size_t at) {
 
 // With one site, only a round that has come back unchanged tells a skip from a wrong argument.
 std::optional<Parting> BreakAtOneSite(const Steps& odd, const Steps& usual, size_t at) {
+  const bool same_op = odd[at].op == usual[at].op;
+  if (same_op && odd[at].manner != usual[at].manner) return std::nullopt;
   const auto [length, fits] = RoundBefore(usual, at);
   if (length == 0 || fits < length || usual[at] != usual[at - length]) return std::nullopt;
   const auto round = usual.begin() + static_cast<std::ptrdiff_t>(at - length);
   const auto end = round + static_cast<std::ptrdiff_t>(length);
   if (std::find(round, end, odd[at]) == end) return std::nullopt;
-  return Parting{Divergence::SKIPPED, at};
+  return Parting{Divergence::SKIPPED, at, 0,
+                 same_op ? Divergence::SAME_PLACE : Divergence::NO_DOUBT};
 }
 
 Steps SitesBefore(const Steps& steps, size_t at) {
@@ -148,9 +151,23 @@ std::optional<Parting> FindShift(const Steps& odd, const Steps& usual, size_t st
   };
   if (std::none_of(first, pairs.end(), tells)) return std::nullopt;
   const auto [i, j] = *first;
+  const bool skipped = i < j;
   // In a loop, adding the first calls of a round is the same shift as skipping the rest of it.
-  if (i > j && StartsAgain(odd, usual, at)) return Parting{Divergence::SKIPPED, at};
-  return Parting{i < j ? Divergence::SKIPPED : Divergence::ADDED, at, i < j ? j - i : i - j};
+  if (!skipped && StartsAgain(odd, usual, at)) return Parting{Divergence::SKIPPED, at};
+
+  const Steps& longer = skipped ? usual : odd;
+  const Steps& shorter = skipped ? odd : usual;
+  Parting parting{skipped ? Divergence::SKIPPED : Divergence::ADDED, at, skipped ? j - i : i - j};
+  const auto like_the_first = [&](const Step& step) { return step == shorter[at]; };
+  parting.within_run = longer[at].signature == shorter[at].signature &&
+                       std::all_of(shorter.begin() + static_cast<std::ptrdiff_t>(at), shorter.end(),
+                                   like_the_first) &&
+                       (at + 1 < shorter.size() || (at > 0 && like_the_first(shorter[at - 1])));
+  // If that place set them apart before, it began there.
+  for (parting.at = 0; parting.at < at; ++parting.at) {
+    if (longer[parting.at] == longer[at] && shorter[parting.at] == shorter[at]) break;
+  }
+  return parting;
 }
 
 std::optional<Parting> FindBreakOfHabit(const Steps& odd, const Steps& usual, size_t at) {
@@ -164,7 +181,8 @@ std::optional<Parting> FindBreakOfHabit(const Steps& odd, const Steps& usual, si
     return std::find(sites.begin(), sites.end(), Step{.site = site}) != sites.end();
   };
   if (familiar(odd_site) != familiar(usual_site)) {
-    return Parting{familiar(odd_site) ? Divergence::SKIPPED : Divergence::ADDED, at, 0, true};
+    return Parting{familiar(odd_site) ? Divergence::SKIPPED : Divergence::ADDED, at, 0,
+                   Divergence::NEW_PLACE};
   }
   if (!familiar(odd_site)) {
     if (odd[at].op == usual[at].op) return std::nullopt;

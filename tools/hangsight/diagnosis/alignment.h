@@ -14,8 +14,11 @@ struct Step {
   uint64_t site = 0;       // Zero if unknown.
   uint64_t signature = 0;  // Equal for calls that NCCL would match.
   uint32_t op = 0;
+  uint64_t manner = 0;  // Its datatype, reduction and root.
 
-  bool operator==(const Step&) const = default;
+  bool operator==(const Step& other) const {
+    return site == other.site && signature == other.signature;
+  }
 };
 
 // Both of two ranks' begin at the same sequence number.
@@ -25,7 +28,10 @@ struct Parting {
   pb::Divergence::How how = pb::Divergence::BRANCHED;  // What the odd rank did.
   size_t at = 0;
   size_t calls = 0;  // Zero if unknown.
-  bool after_loop = false;
+  pb::Divergence::Doubt doubt = pb::Divergence::NO_DOUBT;
+  // The shift is within a run of like calls, so one call made from another place would look the
+  // same.
+  bool within_run = false;
 };
 
 // The first skipped or added call, if later calls show it: from then on the odd rank's are the

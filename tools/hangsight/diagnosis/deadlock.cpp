@@ -34,7 +34,7 @@ std::vector<pb::Finding> FindDeadlocks(const Job& job, Stalls& stalls, const Roo
   for (const Roots::Cycle& cycle : roots.cycles) {
     if (cycle.waits.empty() || !Due(cycle, patience)) continue;
     RankSet ranks;
-    for (const Wait* wait : cycle.waits) ranks.insert(wait->rank().number);
+    for (const RankView* rank : cycle.awaited) ranks.insert(rank->number);
     std::vector<std::pair<Place, pb::Link>> links;
     for (auto& link : LinksOf(job, cycle, ranks)) links.emplace_back(std::move(link));
     std::stable_sort(links.begin(), links.end(), [](const auto& a, const auto& b) {
@@ -46,8 +46,9 @@ std::vector<pb::Finding> FindDeadlocks(const Job& job, Stalls& stalls, const Roo
     pb::Finding finding = FindingAt(job, shown, pb::Finding::DEADLOCK);
     finding.set_proven(cycle.tie == Tie::kForced);
     for (const auto& [place, link] : links) *finding.add_cycle() = link;
+    // These are the ranks that wait, unless one thread drives several GPUs.
+    for (const RankView* rank : cycle.awaited) AddCulprit(finding, *rank);
     for (const Wait* wait : cycle.waits) {
-      AddCulprit(finding, wait->rank());
       finding.set_blind_spots(finding.blind_spots() | wait->end.member->blind_spots);
     }
     // Any of its ranks could as well be busy elsewhere, and then the others are innocent.

@@ -102,6 +102,26 @@ std::string Likeness(const pb::Inspection& inspection) {
   return likeness;
 }
 
+// Where each GPU has a thread, the main one only waits for them.
+void MarkCaller(const Job& job, int number, pb::Inspection& inspection) {
+  const pb::Call* last = &pb::Call::default_instance();
+  bool autograd = false;
+  for (const MemberView& member : job.members()) {
+    if (member.rank->number != number) continue;
+    for (const pb::Lane& lane : member.data->lanes()) {
+      if (lane.calls().empty() || lane.calls().rbegin()->made_ns() < last->made_ns()) continue;
+      last = &*lane.calls().rbegin();
+      const auto& threads = member.rank->process->threads();
+      autograd = std::any_of(threads.begin(), threads.end(), [&](const pb::Thread& thread) {
+        return thread.id() == last->thread() && thread.autograd();
+      });
+    }
+  }
+  for (pb::ThreadStack& thread : *inspection.mutable_threads()) {
+    thread.set_caller(!autograd && thread.id() == last->thread());
+  }
+}
+
 // All or none, so that a finding is not printed with some of its ranks' stacks still on the way.
 void AddStacks(const Job& job, Finding& finding) {
   std::map<uint64_t, RankSet> wanted = Inspected(finding);
@@ -112,7 +132,10 @@ void AddStacks(const Job& job, Finding& finding) {
       const auto ranks = wanted.extract(process.id());
       if (!ranks) continue;
       pb::Stacks& stacks = alike[Likeness(process.inspection())];
-      if (stacks.ranks().empty()) *stacks.mutable_inspection() = process.inspection();
+      if (stacks.ranks().empty()) {
+        *stacks.mutable_inspection() = process.inspection();
+        MarkCaller(job, *ranks.mapped().begin(), *stacks.mutable_inspection());
+      }
       AddRanks(*stacks.mutable_ranks(), ranks.mapped());
     }
   }

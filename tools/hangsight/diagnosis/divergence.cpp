@@ -70,7 +70,8 @@ Steps StepsOf(const End& end, uint64_t first, uint64_t last, const SourcePlaces&
   Steps steps;
   for (uint64_t seq = first; seq <= last; ++seq) {
     const pb::Call& call = *end.Find(seq);
-    steps.push_back({places.Of(call.site()), HashCall(SignatureOf(call), 0), call.op()});
+    steps.push_back({places.Of(call.site()), HashCall(SignatureOf(call), 0), call.op(),
+                     HashOf(call.dtype(), call.reduction(), call.peer())});
   }
   return steps;
 }
@@ -111,6 +112,8 @@ void AlignHistories(const Job& job, Finding& finding) {
   const Steps usual_steps = StepsOf(usual, first, usual_last, places);
   const size_t stuck = finding.seq() - first;
   std::optional<Parting> parting = FindShift(odd_steps, usual_steps, stuck);
+  // Only ranks that have ended their work show that there is no next call in that run.
+  if (parting && parting->within_run && !IsDeparture(finding)) parting.reset();
   const bool shown_by_shift = parting.has_value();
   if (!parting && finding.kind() == Finding::MISMATCH) {
     parting = FindBreakOfHabit(odd_steps, usual_steps, stuck);
@@ -118,11 +121,19 @@ void AlignHistories(const Job& job, Finding& finding) {
   if (!parting) return;
 
   const uint64_t seq = first + parting->at;
-  const auto elsewhere = [&](const End& end) {
-    return end.Find(seq) != nullptr &&
-           places.Of(end.Find(seq)->site()) != odd_steps[parting->at].site;
+  // The witnesses must speak for their sides, of which some ranks may legally call from elsewhere.
+  const auto at_place = [&](Side side, const Steps& steps) {
+    std::erase_if(side, [&](const End& end) {
+      const pb::Call* call = end.Find(seq);
+      return call != nullptr && places.Of(call->site()) != steps[parting->at].site;
+    });
+    return side;
   };
-  if (std::any_of(odd_side.begin(), odd_side.end(), elsewhere)) return;
+  const Side usual_there = at_place(usual_side, usual_steps);
+  if (at_place(odd_side, odd_steps).size() < odd_side.size() ||
+      2 * usual_there.size() <= usual_side.size()) {
+    return;
+  }
   Divergence divergence;
   divergence.set_how(parting->how);
   divergence.set_seq(seq);
@@ -132,10 +143,10 @@ void AlignHistories(const Job& job, Finding& finding) {
     divergence.set_how(Divergence::BRANCHED);
   } else {
     divergence.set_calls(parting->calls);
-    divergence.set_after_loop(parting->after_loop);
+    divergence.set_doubt(parting->doubt);
   }
   Describe(odd_side, *odd.Find(seq), *divergence.mutable_odd());
-  Describe(usual_side, *usual.Find(seq), *divergence.mutable_usual());
+  Describe(usual_there, *usual.Find(seq), *divergence.mutable_usual());
   Conclude(finding, odd_side, std::move(divergence));
 }
 

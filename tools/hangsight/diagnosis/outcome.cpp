@@ -33,7 +33,9 @@ bool Released(const Job& job, const pb::Finding& finding, const pb::Waiter& wait
     // It stands if it has cost victims, unless they left too soon for it to be the clear cause.
     const bool stands =
         !finding.victims().empty() && Duration(finding.waited_ns()) >= patience.least();
+    const auto stopped = [](const End& other) { return other.rank().stopped(); };
     return finding.kind() == pb::Finding::ABSENT && !stands &&
+           std::none_of(ends.seen.begin(), ends.seen.end(), stopped) &&
            EveryEnd(ends, &pb::Lane::made, waiter.seq());
   }
   return false;

@@ -10,6 +10,15 @@ bool OnlyGuessed(const Graph& graph, Id id) {
                      [](const Graph::Edge& edge) { return edge.tie == Tie::kGuessed; });
 }
 
+Roots::Cycle CycleOf(const WaitGraph& waits, const Graph::Component& component, Tie tie) {
+  Roots::Cycle cycle{waits.WaitsIn(component), {}, tie};
+  for (const Id id : component) {
+    if (const WaitGraph::Arrival* arrival = waits.arrival(id))
+      cycle.awaited.insert(&arrival->end.rank());
+  }
+  return cycle;
+}
+
 // A cycle that closes only by guesses. Where a rank's waits pass through the shim and none was
 // seen, the guess is wrong, and that rank is where the cycle is open.
 void AddOpenCycle(const WaitGraph& waits, const Graph::Component& cycle, Roots& roots) {
@@ -22,7 +31,7 @@ void AddOpenCycle(const WaitGraph& waits, const Graph::Component& cycle, Roots& 
     loose[rank].push_back(id);
     any_visible |= rank->process->waits_seen();
   }
-  if (!any_visible) return roots.cycles.push_back({waits.WaitsIn(cycle), Tie::kGuessed});
+  if (!any_visible) return roots.cycles.push_back(CycleOf(waits, cycle, Tie::kGuessed));
   if (loose.size() != 1) return;
   const auto& [rank, ids] = *loose.begin();
   const auto queued =
@@ -41,7 +50,7 @@ Roots FindRoots(const WaitGraph& waits) {
   Roots roots;
   const std::vector<bool> stuck = graph.Stuck();
   for (const Graph::Component& cycle : graph.Cycles(stuck, Tie::kForced)) {
-    roots.cycles.push_back({waits.WaitsIn(cycle), Tie::kForced});
+    roots.cycles.push_back(CycleOf(waits, cycle, Tie::kForced));
   }
 
   std::vector<Graph::Component> unproven;
@@ -61,7 +70,7 @@ Roots FindRoots(const WaitGraph& waits) {
 
   std::set<Id> in_seen;
   for (const Graph::Component& cycle : graph.Cycles(in_unproven, Tie::kSeen)) {
-    roots.cycles.push_back({waits.WaitsIn(cycle), Tie::kSeen});
+    roots.cycles.push_back(CycleOf(waits, cycle, Tie::kSeen));
     in_seen.insert(cycle.begin(), cycle.end());
   }
   for (const Graph::Component& root : unproven) {

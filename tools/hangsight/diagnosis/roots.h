@@ -11,6 +11,7 @@ namespace hangsight {
 struct Roots {
   struct Cycle {
     std::vector<const Wait*> waits;
+    std::set<const RankView*> awaited;
     Tie tie;  // Its weakest.
   };
 

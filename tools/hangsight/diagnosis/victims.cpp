@@ -25,6 +25,12 @@ auto Manner(const RankView& rank) {
   return std::tuple(rank.alive(), SignalOf(rank), rank.process->departure().exit_status());
 }
 
+bool LeftByChoice(const MemberView& member) {
+  const RankView& rank = *member.rank;
+  return member.state() == journal::State::kAborted || SignalOf(rank) == SIGABRT ||
+         (Failed(rank) && SignalOf(rank) == 0 && !WasTerminated(rank));
+}
+
 bool LeftFirst(const Job& job, const MemberView& first, const MemberView& second) {
   const Duration margin =
       Manner(*first.rank) == Manner(*second.rank) ? kTogether + job.skew() : Duration();
@@ -49,7 +55,6 @@ bool LeftBecauseOf(const Job& job, const Wait& wait, const End& leaver) {
 bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& other,
               const Patience& patience) {
   const MemberView& member = *wait.end.member;
-  const RankView& rank = wait.rank();
   if (other.lane->made() >= wait.place.second) return false;
   if (other.member->left() && SinceLeft(*other.member) >= SinceLeft(member)) return false;
   const Duration waited = Waited(wait);
@@ -58,8 +63,8 @@ bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& oth
   if (EndedByWatchdog(member)) return true;
   // A receive is often posted long before it is needed, so its age shows no timeout.
   if (wait.place.first.is_pair()) return false;
-  const bool by_choice = member.state() == journal::State::kAborted || SignalOf(rank) == SIGABRT ||
-                         (Failed(rank) && SignalOf(rank) == 0 && !WasTerminated(rank));
+  if (!LeftByChoice(member)) return false;
+  if (waited >= patience.other) return true;
   // A timeout strikes all who wait after the same time, and a crash only one.
   const auto outlasted = [&](const Wait& fellow) {
     const MemberView& peer = *fellow.end.member;
@@ -67,8 +72,12 @@ bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& oth
         WasTerminated(*peer.rank) && peer.state() != journal::State::kAborted;
     return Waited(fellow) > waited + (never_gave_up ? 0ms : kTimeoutSpread);
   };
-  return by_choice &&
-         (waited >= patience.other || std::none_of(fellows.begin(), fellows.end(), outlasted));
+  const auto may_do_likewise = [&](const Wait& fellow) {
+    const MemberView& peer = *fellow.end.member;
+    return &peer != &member && (peer.running() || LeftByChoice(peer));
+  };
+  return std::none_of(fellows.begin(), fellows.end(), outlasted) &&
+         std::any_of(fellows.begin(), fellows.end(), may_do_likewise);
 }
 
 bool ReactedTo(const Job& job, const MemberView& member, const MemberView& failed) {

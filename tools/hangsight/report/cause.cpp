@@ -90,6 +90,10 @@ std::string DeadlockCause(const Finding& finding) {
   const bool guessed = finding.culprits().empty();
   const Ranks& ranks = guessed ? finding.suspects() : finding.culprits();
   const bool one = ranks.size() == 1;
+  if (finding.cycle_size() == 1 && !Overlap(SetOf(ranks), SetOf(finding.cycle(0).ranks()))) {
+    return fmt::format("{} did not call {} before {} thread waited for it on another GPU",
+                       Whereabouts(ranks), Awaited(finding), one ? "its" : "their");
+  }
   const std::string_view ending = finding.resolved() ? "ed" : one ? "s" : "";
   std::string text = fmt::format("{} {}{}{} for {}", Whereabouts(ranks), guessed ? "seem" : "wait",
                                  ending, guessed ? " to wait" : "", one ? "itself" : "each other");

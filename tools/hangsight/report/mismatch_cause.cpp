@@ -79,6 +79,13 @@ std::string OddPlace(const Finding& finding) {
   return place.empty() ? "" : ", at " + place;
 }
 
+std::string_view OtherReading(const pb::Divergence& divergence) {
+  if (divergence.doubt() == pb::Divergence::NO_DOUBT) return "";
+  if (divergence.doubt() == pb::Divergence::SAME_PLACE) return ", or passed it another count";
+  return divergence.how() == pb::Divergence::ADDED ? ", or skipped ahead to it"
+                                                   : ", or stayed in a loop after the others";
+}
+
 }  // namespace
 
 std::string MismatchCause(const Finding& finding) {
@@ -119,11 +126,9 @@ std::string DivergenceCause(const Finding& finding) {
       divergence.calls() > 1 ? " and " + Counted(divergence.calls() - 1, "more call") : "";
   switch (divergence.how()) {
     case pb::Divergence::SKIPPED:
-      return fmt::format("{} skipped {}{}{}", who, call_of(usual), more,
-                         divergence.after_loop() ? ", or stayed in a loop after the others" : "");
+      return fmt::format("{} skipped {}{}{}", who, call_of(usual), more, OtherReading(divergence));
     case pb::Divergence::ADDED:
-      return fmt::format("{} added {}{}{}", who, call_of(odd), more,
-                         divergence.after_loop() ? ", or skipped ahead to it" : "");
+      return fmt::format("{} added {}{}{}", who, call_of(odd), more, OtherReading(divergence));
     default:
       return fmt::format("{} called {} where the others called {}", who, call_of(odd),
                          call_of(usual));

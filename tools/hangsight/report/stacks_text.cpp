@@ -2,6 +2,8 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <functional>
+
 #include "hangsight/text.h"
 #include "report/places.h"
 #include "report/words.h"
@@ -75,8 +77,9 @@ std::string InspectionText(const pb::Inspection& inspection, Detail detail) {
   std::vector<Entry> entries;
   size_t left_out = 0;
   for (const ThreadStack& thread : inspection.threads()) {
-    const bool idle_helper =
-        !thread.main() && thread.python().empty() && thread.activity() <= ThreadStack::IDLE;
+    const bool telling = thread.main() || thread.caller();
+    const bool idle_helper = thread.python().empty() && thread.activity() != ThreadStack::BUSY &&
+                             thread.activity() != ThreadStack::IO;
     std::string frames = ThreadFrames(thread, detail);
     const auto alike = std::find_if(entries.begin(), entries.end(), [&](const Entry& entry) {
       return !thread.main() && !entry.thread->main() && entry.frames == frames &&
@@ -84,7 +87,7 @@ std::string InspectionText(const pb::Inspection& inspection, Detail detail) {
     });
     if (alike != entries.end()) {
       ++alike->count;
-    } else if (detail == Detail::kBrief && !thread.main() &&
+    } else if (detail == Detail::kBrief && !telling &&
                (idle_helper || entries.size() >= kBriefThreads)) {
       ++left_out;
     } else {
@@ -105,14 +108,16 @@ std::string InspectionText(const pb::Inspection& inspection, Detail detail) {
 
 std::string Occupation(const pb::Finding& finding) {
   if (finding.stacks_size() != 1 || finding.resolved()) return "";
-  for (const ThreadStack& thread : finding.stacks(0).inspection().threads()) {
-    if (!thread.main()) continue;
-    std::string activity = ActivityPhrase(thread);
-    const pb::Frame* frame = OwnFrame(TellingFrames(thread));
-    if (frame == nullptr) return activity;
-    return activity + (activity.empty() ? "at " : " at ") + FramePhrase(*frame);
+  const auto& threads = finding.stacks(0).inspection().threads();
+  auto thread = std::find_if(threads.begin(), threads.end(), std::mem_fn(&ThreadStack::caller));
+  if (thread == threads.end()) {
+    thread = std::find_if(threads.begin(), threads.end(), std::mem_fn(&ThreadStack::main));
   }
-  return "";
+  if (thread == threads.end()) return "";
+  std::string activity = ActivityPhrase(*thread);
+  const pb::Frame* frame = OwnFrame(TellingFrames(*thread));
+  if (frame == nullptr) return activity;
+  return activity + (activity.empty() ? "at " : " at ") + FramePhrase(*frame);
 }
 
 std::string StacksText(const pb::Finding& finding, Detail detail) {

@@ -98,8 +98,10 @@ std::string Headline(const pb::Finding& finding) {
 std::string FindingText(const pb::Finding& finding, Detail detail) {
   std::string text = Headline(finding) + CallsText(finding) + Leads(finding);
   if (!finding.resolved()) text += StacksText(finding, detail);
-  if (!finding.victims().empty() && !finding.resolved()) {
-    text += fmt::format("  Left as victims: {}.\n", RanksPhrase(SetOf(finding.victims())));
+  RankSet victims = SetOf(finding.victims());
+  for (const pb::Rank& culprit : Blamed(finding)) victims.erase(culprit.number());
+  if (!victims.empty() && !finding.resolved()) {
+    text += fmt::format("  Left as victims: {}.\n", RanksPhrase(victims));
   }
   return text + NotObserved(finding);
 }

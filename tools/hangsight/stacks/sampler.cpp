@@ -103,6 +103,7 @@ class Sampler {
     SampledThread result{.copies = std::move(thread.copies)};
     result.stack.set_name(thread.name);
     result.stack.set_activity(thread.meter.activity());
+    result.stack.set_id(id);
     result.stack.set_main(id == target_.pid);
     result.stack.set_moving(thread.python_moved);
     for (const python::Frame& frame : thread.python) {

@@ -21,7 +21,7 @@ pb::Nccl DescribeNccl(const journal::NcclInfo& info) {
 
 void HostLog::Read(const journal::Journal& journal) {
   const size_t used = journal.threads_used;
-  more_threads_ = used > journal::kThreads;
+  more_threads_ = used > journal::kThreads || journal.threads_come_and_go != 0;
   waits_seen_ = journal.waits_seen != 0;
   launcher_size_ = journal.launcher_size;
   threads_.clear();
