@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 
+from harness import nccl
+
 SOON = {"HANGSIGHT_WARN_AFTER": "1s"}
 
 
