@@ -28,6 +28,15 @@ pid_t owner = 0;
   throw std::system_error(errno, std::generic_category(), what);
 }
 
+// We keep a few open, which the host must be able to spare.
+void RequireSpareDescriptors() {
+  constexpr rlim_t kLeast = 64;
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < kLeast) {
+    throw std::runtime_error("the limit on open files (ulimit -n) is below " +
+                             std::to_string(kLeast));
+  }
+}
+
 Descriptor CreateJournalFile() {
   // Growing a file past this limit would kill the host with SIGXFSZ.
   if (rlimit limit{};
@@ -78,6 +87,7 @@ void Shim::Create() {
   if (settings.disabled) return;
   for (const std::string& problem : problems) Warn(problem);
   if (!settings.supervisor.empty()) Knock(settings.supervisor);
+  RequireSpareDescriptors();
 
   // Found out before the ranks meet in init, so that one of them can say it for all.
   const std::string watcher = WatcherExecutable();

@@ -18,6 +18,14 @@ target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)
 target_compile_options(native_rank PRIVATE -g)
 target_link_options(native_rank PRIVATE LINKER:--build-id)
 
+add_library(unwinding_nccl SHARED harness/unwinding_nccl.cpp)
+target_link_libraries(unwinding_nccl PRIVATE fakegpu_nccl)
+add_executable(unwinding_host harness/unwinding_host.cpp)
+target_link_libraries(unwinding_host PRIVATE unwinding_nccl fakegpu_cudart fakegpu_nccl)
+set_target_properties(unwinding_nccl unwinding_host PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 add_executable(probe harness/probe.cpp)
 target_link_libraries(probe PRIVATE hangsight_watcher)
 target_compile_options(probe PRIVATE -O0)
