@@ -16,6 +16,7 @@ from harness.product import TESTS, Product  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=TESTS.parent / "build")
     parser.addoption("--torch-env", help="a virtual environment with PyTorch for CUDA 13")
+    parser.addoption("--nccl-env", action="append", help="one with another version of NCCL")
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
     parser.addoption("--pythons", help="a directory with an installation for each Python version")
 

@@ -92,6 +92,14 @@ need_test_tools() {
   need_python_tools
 }
 
+# The oldest that is supported and the newest, whose exports are compared with ours.
+need_other_nccls() {
+  need_venv nccl-oldest --no-deps nvidia-nccl-cu11==2.14.3
+  nccl_envs=("$venv")
+  need_venv nccl-newest --no-deps nvidia-nccl-cu13==2.32.7
+  nccl_envs+=("$venv")
+}
+
 need_torch() {
   need_venv torch numpy torch==2.11.0
   torch_env=$venv

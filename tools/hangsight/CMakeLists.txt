@@ -72,7 +72,8 @@ add_layer(watcher
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight
-  cli/dump.cpp cli/library.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
+  cli/check_host.cpp cli/check_program.cpp cli/doctor.cpp cli/dump.cpp cli/library.cpp
+  cli/linkage.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
 target_link_libraries(hangsight PRIVATE hangsight_watcher CLI11::CLI11)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(hangsight PRIVATE HANGSIGHT_VERSION="${PROJECT_VERSION}"

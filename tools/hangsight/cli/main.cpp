@@ -2,6 +2,7 @@
 #include <iostream>
 #include <span>
 
+#include "cli/doctor.h"
 #include "cli/dump.h"
 #include "cli/library.h"
 #include "cli/run.h"
@@ -51,6 +52,18 @@ CLI::App* AddDump(CLI::App& app, DumpOptions& options) {
   return dump;
 }
 
+CLI::App* AddDoctor(CLI::App& app, std::optional<std::string>& program) {
+  CLI::App* doctor =
+      app.add_subcommand("doctor", "Check that this host and a program can be watched");
+  doctor->add_option_function<std::string>(
+      "program", [&program](const std::string& name) { program = name; },
+      "A binary, a library, a Python or a Python script");
+  doctor->footer(
+      "Exit status: 0 it can be watched, 1 it cannot, 2 could not look.\n"
+      "Example: hangsight doctor torchrun");
+  return doctor;
+}
+
 CLI::App* AddWatch(CLI::App& app, WatcherOptions& options) {
   CLI::App* watch = app.add_subcommand("watch")->group("");
   watch->add_option("--socket", options.socket);
@@ -77,9 +90,11 @@ int Main(int count, char** words) {
   app.require_subcommand(0, 1);
   RunOptions run_options;
   DumpOptions dump_options;
+  std::optional<std::string> program;
   WatcherOptions watcher_options;
   const CLI::App* run = AddRun(app, run_options);
   const CLI::App* dump = AddDump(app, dump_options);
+  const CLI::App* doctor = AddDoctor(app, program);
   const CLI::App* path = app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
   const CLI::App* watch = AddWatch(app, watcher_options);
   // CLI11 must not see the command's words: it would read brackets in them as a list.
@@ -98,6 +113,7 @@ int Main(int count, char** words) {
     return Run(run_options);
   }
   if (dump->parsed()) return Dump(dump_options);
+  if (doctor->parsed()) return Doctor(program);
   if (path->parsed()) {
     std::cout << LibraryPath().string() << "\n";
     return 0;

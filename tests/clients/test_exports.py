@@ -1,0 +1,54 @@
+"""Every function of NVIDIA's NCCL is wrapped, or is known to need no wrapper."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+# These neither launch work nor wait for another rank.
+UNWRAPPED = {
+    "queries": """
+        CommCount CommCuDevice CommMemStats CommQueryProperties CommUserRank GetErrorString
+        GetLastError GetVersion WinGetUserPtr""",
+    "local resources": """
+        CommDeregister CommRegister CommWindowDeregister DevCommDestroy MemAlloc MemFree
+        RedOpCreatePreMulSum RedOpDestroy""",
+    "settings": """
+        ParamBind ParamDumpAll ParamGet ParamGetAllParameterKeys ParamGetI16 ParamGetI32 ParamGetI64
+        ParamGetI8 ParamGetParameter ParamGetStr ParamGetU16 ParamGetU32 ParamGetU64 ParamGetU8
+        ResetDebugInit ResetDebugInitInternal SetEncryption""",
+    "preparing for the device API": """
+        GetCftDeviceLeInfo GetLsaDevicePointer GetLsaMultimemDevicePointer GetMultimemDeviceLeInfo
+        GetMultimemDevicePointer GetPeerDeviceLeInfo GetPeerDevicePointer
+        GinBarrierCreateRequirement GinInboxA2ACreateRequirement GinOutboxCreateRequirement
+        LLA2ACalcSlots LLA2ACreateRequirement LsaBarrierCreateRequirement TeamCft TeamCftMultimem
+        TeamLsa TeamRail TeamRankToLsa TeamRankToWorld TeamWorld""",
+}
+
+
+def exports(library):
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return set(re.findall(r" nccl(\w+)", symbols))
+
+
+@pytest.fixture
+def nccl_exports(request, torch_env):
+    """Those of the oldest NCCL that is supported, PyTorch's, and the newest."""
+    others = request.config.getoption("--nccl-env")
+    if not others:
+        pytest.skip("needs other versions of NCCL, which tools/dev test --all installs")
+    pattern = "lib/*/site-packages/nvidia/nccl/lib/libnccl.so.2"
+    return set().union(*(exports(next(Path(env).glob(pattern))) for env in [torch_env, *others]))
+
+
+def test_every_export_is_classified_and_we_export_no_other(product, nccl_exports):
+    unwrapped = set(" ".join(UNWRAPPED.values()).split())
+    assert unwrapped <= nccl_exports
+    assert exports(product.library) == nccl_exports - unwrapped
+
+
+def test_doctor_accepts_pytorch_from_pypi(product, host, torch_env):
+    done = product.command(host, "doctor", torch_env / "bin/torchrun")
+    assert done.returncode == 0, done.stdout
+    assert "libtorch_cuda.so links it dynamically" in done.stdout

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace hangsight {
+
+// How one executable or library gets at NCCL and the CUDA runtime.
+struct Linkage {
+  // Nothing unless it is an ELF file.
+  static std::optional<Linkage> Of(const std::string& path);
+
+  std::string loader;  // Empty for a library, and for a static executable.
+  bool needs_libraries = false;
+  bool imports_nccl = false;
+  bool contains_nccl = false;
+  bool names_nccl = false;  // It has the library's name, as a client of dlopen would.
+  bool imports_runtime = false;
+};
+
+}  // namespace hangsight
