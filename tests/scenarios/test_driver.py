@@ -68,7 +68,10 @@ def test_reporting_goes_on_and_says_what_it_could_not_see(
     job.await_holding()
     cue.touch()
     job.post("broken")
-    job.await_finding(kind="gone", culprits=[2], seq=7, proven=False, blind_spots=[blind_spot])
+    job.await_finding(kind="gone", culprits=[2], seq=7, proven=False)
+    # Launches after a failure go unmarked, which is a blind spot of its own.
+    job.wait_until(lambda: blind_spot in job.saved()["findings"][0]["blind_spots"], blind_spot)
+    assert not job.saved()["findings"][0]["proven"]
 
 
 @pytest.mark.parametrize("fault", [fault for fault, _ in FAULTS])
