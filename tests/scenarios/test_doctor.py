@@ -98,11 +98,19 @@ def test_python_whose_frames_cannot_be_read(doctor, free_threaded_python):
     assert "gives native frames only" in doctor(free_threaded_python).stdout
 
 
-def test_what_is_no_program(doctor, tmp_path):
+def test_python_that_is_a_shell_script(doctor, tmp_path):
+    (tmp_path / "python3").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    (tmp_path / "python3").chmod(0o755)
+    assert lines_about("Python", doctor(tmp_path / "python3"))[0].startswith("ok Python 3.")
+
+
+def test_what_is_no_program(doctor, product, tmp_path):
+    (tmp_path / "cut").write_bytes(product.executable.read_bytes()[:8192])
     (tmp_path / "job.sh").write_text("#!/bin/sh\npython train.py\n")
     for name, words in [
         ("no-such-program", "there is no program"),
         ("", "there is no program"),
+        (tmp_path / "cut", "neither a whole binary"),
         (tmp_path, "there is no program"),
         (tmp_path / "job.sh", "name the program that it starts"),
     ]:

@@ -82,6 +82,8 @@ std::string Locate(const std::string& name) {
 
 // The Python that would run this script. Empty if it is no Python script.
 std::string InterpreterOf(const std::string& path) {
+  // pyenv's pythons are shell scripts.
+  if (BaseName(path).starts_with("python") && !path.ends_with(".py")) return path;
   std::string head(512, '\0');
   std::ifstream(path).read(head.data(), static_cast<std::streamsize>(head.size()));
   if (head.starts_with("#!")) {
@@ -155,7 +157,7 @@ Checks CheckProgram(const std::string& name) {
     if (!interpreter.empty()) return CheckPython(interpreter);
     throw std::runtime_error(
         Printable(path) +
-        " is neither a binary nor a Python script; name the program that it starts");
+        " is neither a whole binary nor a Python script; name the program that it starts");
   }
   if (!linkage->needs_libraries && linkage->loader.empty()) {
     return {{Check::kProblem, "program", path + " is a static executable, which ignores LD_PRELOAD",

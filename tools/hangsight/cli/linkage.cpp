@@ -46,7 +46,10 @@ std::optional<Linkage> Linkage::Of(const std::string& path) {
   if (file == nullptr) return std::nullopt;
   Elf* elf = file->get();
   size_t names = 0;
-  elf_getshdrstrndx(elf, &names);
+  // Sections are listed at the end, which a truncated file lacks.
+  if (elf_getshdrstrndx(elf, &names) != 0 || elf_nextscn(elf, nullptr) == nullptr) {
+    return std::nullopt;
+  }
   Linkage linkage;
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf, section)) != nullptr;) {
     GElf_Shdr header{};
