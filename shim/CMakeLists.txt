@@ -3,6 +3,7 @@ find_path(LIBUNWIND_INCLUDE_DIR libunwind.h REQUIRED)
 
 add_library(hangsight_shim SHARED
   backward_caller.cpp
+  bound_wrappers.cpp
   communicator.cpp
   creation.cpp
   cuda_driver.cpp
@@ -10,15 +11,19 @@ add_library(hangsight_shim SHARED
   hooks_calls.cpp
   hooks_communicators.cpp
   hooks_cuda.cpp
+  hooks_dlsym.cpp
   host_thread.cpp
   launch.cpp
   launcher.cpp
   log.cpp
   mark_poller.cpp
   native_stack.cpp
+  nccl_copy.cpp
   nccl_info.cpp
+  nccl_lookup.cpp
   origin.cpp
   python_runtime.cpp
+  real_dlsym.cpp
   real_nccl.cpp
   real_runtime.cpp
   registry.cpp
@@ -33,7 +38,10 @@ add_library(hangsight_shim SHARED
 set_target_properties(hangsight_shim PROPERTIES OUTPUT_NAME hangsight
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 make_guest_library(hangsight_shim ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(hangsight_shim PRIVATE LINKER:--no-undefined)
+target_link_options(hangsight_shim PRIVATE LINKER:--no-undefined
+  LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/interposable.list)
+set_property(TARGET hangsight_shim APPEND PROPERTY LINK_DEPENDS
+  ${CMAKE_CURRENT_SOURCE_DIR}/interposable.list)
 target_include_directories(hangsight_shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(hangsight_shim SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers Threads::Threads

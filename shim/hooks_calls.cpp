@@ -52,15 +52,14 @@ using hangsight::Op;
 using namespace hangsight::shim;
 
 // Defines a collective and its `Config` twin, which takes one more argument.
-#define COLLECTIVE(name, signature, parameters, arguments)                                      \
-  ncclResult_t name(UNPACK parameters, ncclComm_t comm, cudaStream_t stream) {                  \
-    return Enqueue(signature, comm, stream,                                                     \
-                   [&] { return REAL(name, UNPACK arguments, comm, stream); });                 \
-  }                                                                                             \
-  ncclResult_t name##Config(UNPACK parameters, ncclComm_t comm, cudaStream_t stream,            \
-                            const ncclCollConfig_t* config) {                                   \
-    return Enqueue(signature, comm, stream,                                                     \
-                   [&] { return REAL(name##Config, UNPACK arguments, comm, stream, config); }); \
+#define COLLECTIVE(name, signature, parameters, arguments)                                  \
+  ncclResult_t name(UNPACK parameters, ncclComm_t comm, cudaStream_t stream) {              \
+    return Enqueue(signature, comm, stream, FORWARD(name, UNPACK arguments, comm, stream)); \
+  }                                                                                         \
+  ncclResult_t name##Config(UNPACK parameters, ncclComm_t comm, cudaStream_t stream,        \
+                            const ncclCollConfig_t* config) {                               \
+    return Enqueue(signature, comm, stream,                                                 \
+                   FORWARD(name##Config, UNPACK arguments, comm, stream, config));          \
   }
 #define UNPACK(...) __VA_ARGS__
 
@@ -100,60 +99,60 @@ COLLECTIVE(ncclAlltoAll, Describe(Op::kAllToAll, count, dtype),
 ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t dtype, int root, ncclComm_t comm,
                        cudaStream_t stream) {
   return Enqueue(Describe(Op::kBroadcast, count, dtype, root), comm, stream,
-                 [&] { return REAL(ncclBcast, buffer, count, dtype, root, comm, stream); });
+                 FORWARD(ncclBcast, buffer, count, dtype, root, comm, stream));
 }
 
 ncclResult_t ncclSend(const void* in, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return Enqueue(Describe(Op::kSend, count, dtype, peer), comm, stream,
-                 [&] { return REAL(ncclSend, in, count, dtype, peer, comm, stream); });
+                 FORWARD(ncclSend, in, count, dtype, peer, comm, stream));
 }
 
 ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return Enqueue(Describe(Op::kRecv, count, dtype, peer), comm, stream,
-                 [&] { return REAL(ncclRecv, out, count, dtype, peer, comm, stream); });
+                 FORWARD(ncclRecv, out, count, dtype, peer, comm, stream));
 }
 
 ncclResult_t ncclGroupStart() {
   const HookScope scope;
-  const ncclResult_t result = REAL(ncclGroupStart);
+  const ncclResult_t result = FORWARD(ncclGroupStart)();
   if (!scope.nested() && result == ncclSuccess) ++thread_state.group_depth;
   return result;
 }
 
 ncclResult_t ncclGroupEnd() {
-  return EndGroup(true, [] { return REAL(ncclGroupEnd); });
+  return EndGroup(true, FORWARD(ncclGroupEnd));
 }
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* info) {
   // With nowhere to put an estimate, NCCL launches the group after all.
-  return EndGroup(info == nullptr, [&] { return REAL(ncclGroupSimulateEnd, info); });
+  return EndGroup(info == nullptr, FORWARD(ncclGroupSimulateEnd, info));
 }
 
 ncclResult_t ncclPutSignal(const void* in, size_t count, ncclDataType_t dtype, int peer,
                            ncclWindow_t window, size_t offset, int signal, int context,
                            unsigned int flags, ncclComm_t comm, cudaStream_t stream) {
   NoteOneSided(comm);
-  return REAL(ncclPutSignal, in, count, dtype, peer, window, offset, signal, context, flags, comm,
-              stream);
+  return FORWARD(ncclPutSignal, in, count, dtype, peer, window, offset, signal, context, flags,
+                 comm, stream)();
 }
 
 ncclResult_t ncclSignal(int peer, int signal, int context, unsigned int flags, ncclComm_t comm,
                         cudaStream_t stream) {
   NoteOneSided(comm);
-  return REAL(ncclSignal, peer, signal, context, flags, comm, stream);
+  return FORWARD(ncclSignal, peer, signal, context, flags, comm, stream)();
 }
 
 ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t* signals, ncclComm_t comm,
                             cudaStream_t stream) {
   NoteOneSided(comm);
-  return REAL(ncclWaitSignal, count, signals, comm, stream);
+  return FORWARD(ncclWaitSignal, count, signals, comm, stream)();
 }
 
 ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void* requirements, void* device_comm) {
   NoteOneSided(comm);
-  return REAL(ncclDevCommCreate, comm, requirements, device_comm);
+  return FORWARD(ncclDevCommCreate, comm, requirements, device_comm)();
 }
 
 }  // extern "C"

@@ -141,30 +141,29 @@ using namespace hangsight::shim;
 extern "C" {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  return MakeId(id, [&] { return REAL(ncclGetUniqueId, id); });
+  return MakeId(id, FORWARD(ncclGetUniqueId, id));
 }
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
-  return MakeId(id, [&] { return REAL(ncclCommGetUniqueId, comm, id); });
+  return MakeId(id, FORWARD(ncclCommGetUniqueId, comm, id));
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
   return CreateFromId(&id, size, rank, comm, nullptr,
-                      [&] { return REAL(ncclCommInitRank, comm, size, id, rank); });
+                      FORWARD(ncclCommInitRank, comm, size, id, rank));
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   return CreateFromId(&id, size, rank, comm, config,
-                      [&] { return REAL(ncclCommInitRankConfig, comm, size, id, rank, config); });
+                      FORWARD(ncclCommInitRankConfig, comm, size, id, rank, config));
 }
 
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int size, int rank, int id_count,
                                       ncclUniqueId* ids, ncclConfig_t* config) {
   // Like NCCL, we know the communicator by its first id.
-  return CreateFromId(id_count > 0 ? ids : nullptr, size, rank, comm, config, [&] {
-    return REAL(ncclCommInitRankScalable, comm, size, rank, id_count, ids, config);
-  });
+  return CreateFromId(id_count > 0 ? ids : nullptr, size, rank, comm, config,
+                      FORWARD(ncclCommInitRankScalable, comm, size, rank, id_count, ids, config));
 }
 
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
@@ -178,7 +177,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
                            .output = comms + rank});
     }
   };
-  return Create(nullptr, describe, [&] { return REAL(ncclCommInitAll, comms, size, devices); });
+  return Create(nullptr, describe, FORWARD(ncclCommInitAll, comms, size, devices));
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
@@ -186,7 +185,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
   return CreateChild(
       comm, color == NCCL_SPLIT_NOCOLOR ? nullptr : child, config,
       [&](Creations& all, Communicator& parent) { return all.FromSplit(parent, color); },
-      [&] { return REAL(ncclCommSplit, comm, color, key, child, config); });
+      FORWARD(ncclCommSplit, comm, color, key, child, config));
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* child,
@@ -196,14 +195,13 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_
     return all.FromShrink(parent, std::vector<int>(excluded, excluded + (listed ? count : 0)),
                           (flags & NCCL_SHRINK_ABORT) != 0);
   };
-  return CreateChild(comm, child, config, derive, [&] {
-    return REAL(ncclCommShrink, comm, excluded, count, child, config, flags);
-  });
+  return CreateChild(comm, child, config, derive,
+                     FORWARD(ncclCommShrink, comm, excluded, count, child, config, flags));
 }
 
 ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank,
                           ncclComm_t* grown, ncclConfig_t* config) {
-  const auto forward = [&] { return REAL(ncclCommGrow, comm, size, id, rank, grown, config); };
+  const auto forward = FORWARD(ncclCommGrow, comm, size, id, rank, grown, config);
   if (comm == nullptr) return CreateFromId(id, size, rank, grown, config, forward);
   return CreateChild(
       comm, grown, config,
@@ -213,15 +211,15 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size,
                                     ncclWindow_t* window, int flags) {
   return Barrier(Op::kWindowRegister, comm,
-                 [&] { return REAL(ncclCommWindowRegister, comm, buffer, size, window, flags); });
+                 FORWARD(ncclCommWindowRegister, comm, buffer, size, window, flags));
 }
 
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
-  return Barrier(Op::kSuspend, comm, [&] { return REAL(ncclCommSuspend, comm, flags); });
+  return Barrier(Op::kSuspend, comm, FORWARD(ncclCommSuspend, comm, flags));
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm) {
-  return Barrier(Op::kResume, comm, [&] { return REAL(ncclCommResume, comm); });
+  return Barrier(Op::kResume, comm, FORWARD(ncclCommResume, comm));
 }
 
 // We never ask this ourselves: it joins NCCL's background job, so it is not a pure read.
@@ -238,28 +236,23 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
     }
   };
   return Around(
-      comm, [](Shim&, Communicator&) {}, [&] { return REAL(ncclCommGetAsyncError, comm, status); },
-      after);
+      comm, [](Shim&, Communicator&) {}, FORWARD(ncclCommGetAsyncError, comm, status), after);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  return Drain(
-      comm, [&] { return REAL(ncclCommFinalize, comm); }, AfterEnding);
+  return Drain(comm, FORWARD(ncclCommFinalize, comm), AfterEnding);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  return Drain(
-      comm, [&] { return REAL(ncclCommDestroy, comm); }, AfterFree);
+  return Drain(comm, FORWARD(ncclCommDestroy, comm), AfterFree);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  return Around(
-      comm, BeginAbort, [&] { return REAL(ncclCommAbort, comm); }, AfterFree);
+  return Around(comm, BeginAbort, FORWARD(ncclCommAbort, comm), AfterFree);
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
-  return Around(
-      comm, BeginAbort, [&] { return REAL(ncclCommRevoke, comm, flags); }, AfterEnding);
+  return Around(comm, BeginAbort, FORWARD(ncclCommRevoke, comm, flags), AfterEnding);
 }
 
 }  // extern "C"

@@ -5,13 +5,27 @@
 #include <algorithm>
 
 namespace hangsight::shim {
+namespace {
+
+void FreeGroups(void*) {
+  delete std::exchange(thread_state.group, nullptr);
+  for (ParkedGroup& parked : thread_state.parked) delete std::exchange(parked.group, nullptr);
+}
+
+void Clear(Group* group) {
+  if (group == nullptr) return;
+  group->calls.clear();
+  group->launches.clear();
+  group->creations.clear();
+}
+
+}  // namespace
 
 Group& OpenGroup() {
   if (thread_state.group == nullptr) {
     static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
       pthread_key_t made{};
-      const auto free_group = [](void*) { delete std::exchange(thread_state.group, nullptr); };
-      return pthread_key_create(&made, free_group) == 0 ? std::optional(made) : std::nullopt;
+      return pthread_key_create(&made, FreeGroups) == 0 ? std::optional(made) : std::nullopt;
     }();
     thread_state.group = new Group;
     if (key) pthread_setspecific(*key, thread_state.group);
@@ -20,11 +34,12 @@ Group& OpenGroup() {
 }
 
 void ForgetOpenGroup() {
-  if (Group* group = thread_state.group) {
-    group->calls.clear();
-    group->launches.clear();
-    group->creations.clear();
-  }
+  Clear(thread_state.group);
+}
+
+void ForgetGroupsOfAllCopies() {
+  ForgetOpenGroup();
+  for (const ParkedGroup& parked : thread_state.parked) Clear(parked.group);
 }
 
 Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature) {

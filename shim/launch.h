@@ -1,11 +1,13 @@
 // Follows each thread's calls and groups up to the moment that NCCL launches them.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
 #include "shim/communicator.h"
 #include "shim/creation.h"
+#include "shim/nccl_copy.h"
 #include "shim/shim.h"
 
 namespace hangsight::shim {
@@ -17,10 +19,16 @@ struct Group {
   std::vector<Creation> creations;
 };
 
+struct ParkedGroup {
+  int depth;
+  Group* group;
+};
+
 struct ThreadState {
   bool inside_hook;
   int group_depth;
   Group* group;  // Freed through a pthread key, so that this stays trivially destructible.
+  std::array<ParkedGroup, NcclCopy::kMost> parked;
 };
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState thread_state{};
@@ -39,8 +47,31 @@ class HookScope {
   const bool nested_;
 };
 
+// Each copy of NCCL has its own groups. This makes the thread's open group that of `copy`.
+class GroupOfCopyScope {
+ public:
+  explicit GroupOfCopyScope(const NcclCopy& copy)
+      : parked_(copy.linked() || thread_state.inside_hook ? nullptr
+                                                          : &thread_state.parked[copy.slot()]) {
+    Swap();
+  }
+  GroupOfCopyScope(const GroupOfCopyScope&) = delete;
+  GroupOfCopyScope& operator=(const GroupOfCopyScope&) = delete;
+  ~GroupOfCopyScope() { Swap(); }
+
+ private:
+  void Swap() {
+    if (parked_ == nullptr) return;
+    std::swap(parked_->depth, thread_state.group_depth);
+    std::swap(parked_->group, thread_state.group);
+  }
+
+  ParkedGroup* const parked_;
+};
+
 Group& OpenGroup();
 void ForgetOpenGroup();
+void ForgetGroupsOfAllCopies();
 
 // The communicator for a call that will take a place in its order, or null.
 Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature);

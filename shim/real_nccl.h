@@ -1,30 +1,21 @@
 // Reaches the NCCL that the application loaded.
 #pragma once
 
-#include <atomic>
-
 #include "shim/nccl_api.h"
+#include "shim/wrapped_nccl.h"
 
 namespace hangsight::shim {
 
-// Null, after one warning, if no loaded library has it.
+// In the copy of NCCL that this thread's call is for. Null, after a warning, if that lacks it.
 void* FindRealFunction(const char* name);
 
-template <auto wrapper>
-decltype(wrapper) RealFunction(const char* name) {
-  static std::atomic<void*> cached;
-  void* function = cached.load(std::memory_order_acquire);
-  if (function == nullptr) {
-    function = FindRealFunction(name);
-    cached.store(function, std::memory_order_release);
-  }
-  return reinterpret_cast<decltype(wrapper)>(function);
-}
+// What a wrapper that returns to `caller` forwards to, or null as above.
+void* RealFunction(Wrapped function, const void* caller);
 
-template <auto wrapper, typename... Args>
-ncclResult_t CallReal(const char* name, Args... args) {
-  const auto function = RealFunction<wrapper>(name);
-  return function != nullptr ? function(args...) : ncclInvalidUsage;
+template <typename Function, typename... Args>
+ncclResult_t CallReal(Wrapped function, const void* caller, Args... args) {
+  auto* real = reinterpret_cast<Function*>(RealFunction(function, caller));
+  return real != nullptr ? real(args...) : ncclInvalidUsage;
 }
 
 // NCCL's own account of its latest error.
@@ -32,8 +23,12 @@ const char* RealLastError();
 
 }  // namespace hangsight::shim
 
-#define REAL(function, ...) \
-  ::hangsight::shim::CallReal<&::function>(#function __VA_OPT__(, ) __VA_ARGS__)
+// A callable that forwards the call. It must be made in the exported function itself.
+#define FORWARD(function, ...)                                                                     \
+  [&, caller = __builtin_return_address(0)] {                                                      \
+    return ::hangsight::shim::CallReal<decltype(::function)>(::hangsight::shim::Wrapped::function, \
+                                                             caller __VA_OPT__(, ) __VA_ARGS__);   \
+  }
 
 // For functions that we call but do not wrap: taking their address would link us to NCCL.
 #define REAL_UNWRAPPED(function) \

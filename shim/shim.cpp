@@ -160,7 +160,7 @@ void Shim::StartPolling() {
 void Shim::ForgetInChild() {
   current_ = nullptr;
   if (Shim* shim = created.exchange(nullptr)) shim->watcher.CloseInChild();
-  ForgetOpenGroup();
+  ForgetGroupsOfAllCopies();
   ForgetThread();
   ForgetBackwardCaller();
   NativeStack::ResumeInChild();

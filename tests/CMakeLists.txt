@@ -13,6 +13,23 @@ add_library(test_driver_audit MODULE harness/driver_audit.cpp)
 set_target_properties(test_driver_audit PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+# For test_loader.py. Any further arguments are libraries that it links.
+function(add_loader_helper name source)
+  add_library(test_${name} SHARED harness/${source}.cpp)
+  target_link_libraries(test_${name} PRIVATE ${ARGN} ${CMAKE_DL_LIBS} Threads::Threads)
+  target_link_options(test_${name} PRIVATE LINKER:--no-as-needed)
+  set_target_properties(test_${name} PROPERTIES SKIP_BUILD_RPATH ON
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+add_loader_helper(asker asker)
+add_loader_helper(asker_with_nccl asker fakegpu_nccl)
+add_loader_helper(asker_beside_nccl asker test_asker fakegpu_nccl)
+add_loader_helper(early_hooks early_hooks)
+add_loader_helper(other_preload other_preload)
+add_loader_helper(other_dlsym other_dlsym)
+add_loader_helper(tiny_nccl tiny_nccl)
+target_compile_options(test_tiny_nccl PRIVATE -fsemantic-interposition)
+
 add_executable(native_rank harness/native_rank.cpp)
 target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)
 target_compile_options(native_rank PRIVATE -g)

@@ -52,3 +52,18 @@ def test_failed_init_is_recorded(launch, real_nccl):
     assert members["state"] == "init_failed"
     assert f"ncclCommInitRank {members['init_result']} " in job.output()
     assert members["init_error"].startswith("unhandled CUDA error (1): ")
+
+
+def test_lookups_through_a_handle_are_wrapped_and_find_the_same_functions(launch, real_nccl):
+    def job(r):
+        library, made = ctypes.CDLL("libnccl.so.2"), nccl.UniqueId()
+        print([hasattr(library, name) for name in ("ncclAllReduce", "ncclAllReduceConfig")])
+        print(library.ncclGetUniqueId(ctypes.byref(made)))
+        print(library.ncclCommInitRank(ctypes.byref(ctypes.c_void_p()), 1, made, 0))
+        r.post("id", bytes(made))
+
+    watched = launch(size=1, **real_nccl)(job)
+    plain = launch(size=1, LD_PRELOAD=None, **real_nccl)(job)
+    assert watched.finish() == plain.finish() == [0]
+    assert watched.output() == plain.output()
+    assert watched.wait("id")[40:] != bytes(88)

@@ -124,7 +124,7 @@ int Run(const RunOptions& options) {
   supervisor.Conclude();
   if (!supervisor.attached() && !ReadSettings(SettingEntries(environ)).settings.disabled) {
     std::cerr << "hangsight: no rank attached on this host, so nothing was watched here. The "
-                 "program did not use NCCL, or links it statically, or looks it up with dlsym.\n";
+                 "program did not use NCCL, or links it statically.\n";
   }
   return LeaveAs(status);
 }

@@ -1,0 +1,256 @@
+"""Programs that find NCCL with dlsym, and every other lookup, which must not change."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import nccl
+
+OTHER_SAW = "the other preload saw a call\n"
+
+
+@pytest.fixture
+def compare(launch):
+    """Runs one rank with and without the preload, and returns the lines that both print."""
+
+    def run(function, **settings):
+        watched = launch(size=1, **settings)(function)
+        plain = launch(size=1, LD_PRELOAD=None, **settings)(function)
+        assert watched.finish() == plain.finish() == [0], watched.output() + plain.output()
+        assert watched.output() == plain.output()
+        return plain.output().splitlines()
+
+    return run
+
+
+@pytest.fixture(params=["before ours", "after ours"])
+def beside(request, product):
+    """Settings that preload another library too."""
+
+    def settings(other):
+        order = [str(other), product.library.name]
+        return {
+            "LD_PRELOAD": ":".join(order if request.param == "before ours" else order[::-1]),
+            "LD_LIBRARY_PATH": helper_path(product),
+        }
+
+    return settings
+
+
+@pytest.fixture
+def second_nccl(product, tmp_path):
+    return shutil.copy(product.stand_ins / "libnccl.so.2", tmp_path)
+
+
+def helper_path(product):
+    return f"{product.stand_ins}:{product.library.parent}:{product.build}/tests"
+
+
+def one_good_call_then_a_mismatch(r):
+    from harness import loader
+
+    route = os.environ["ROUTE"]
+    if route == "handle":
+        library = ctypes.CDLL("libnccl.so.2")
+        nccl.function = lambda name: getattr(library, name)
+    elif route == "default, local":
+        loader.use(loader.DEFAULT, "asker_with_nccl")
+    elif route != "linked":
+        loader.handle("libnccl.so.2", os.RTLD_GLOBAL)
+        loader.use(loader.DEFAULT if route == "default, global" else loader.handle(None))
+    r.gpu.put(1)
+    r.world.all_reduce()
+    assert r.gpu.get() == r.size
+    r.hold("go")
+    r.world.all_reduce(100 if r.rank == 2 else 96)  # @odd
+    r.world.sync()
+    r.wait("finish")
+
+
+def assert_mismatch_is_found(job):
+    job.post("go")
+    job.await_finding(kind="mismatch", culprits=[2], proven=True)
+    job.await_text(job.at("odd"))
+
+
+@pytest.mark.parametrize("route", ["handle", "default, local", "default, global", "program"])
+def test_mismatch_is_found_in_functions_that_were_looked_up(launch, route):
+    assert_mismatch_is_found(launch(size=3, ROUTE=route)(one_good_call_then_a_mismatch))
+
+
+def test_other_lookups_depend_on_their_caller_as_before(compare):
+    def job(r):
+        from harness import loader
+
+        library = loader.handle("libnccl.so.2")
+        for asker in ("asker", "asker_with_nccl"):
+            for scope in (loader.DEFAULT, loader.NEXT, loader.handle(None), library):
+                for name in ("ask", "puts", "ncclGetVersion", "pncclSend", "nccl", "missing", ""):
+                    found, error = loader.ask(scope, name, asker)
+                    print(asker, name, loader.place(found), error)
+
+    lines = compare(job)
+    assert any(line.startswith("asker ask ('libtest_asker.so'") for line in lines)
+    assert any(line.startswith("asker_with_nccl ncclGetVersion ('libnccl") for line in lines)
+
+
+@pytest.mark.parametrize("mode", [None, os.RTLD_LOCAL, os.RTLD_GLOBAL])
+def test_wrapped_functions_are_present_only_where_they_were(compare, mode):
+    def job(r):
+        from harness import loader
+
+        scopes = {"default": loader.DEFAULT, "program": loader.handle(None)}
+        scopes["libc"] = loader.handle("libc.so.6")
+        askers = ["asker"]
+        if mode is not None:
+            scopes["nccl"] = loader.handle("libnccl.so.2", mode)
+            askers.append("asker_with_nccl")
+        for asker in askers:
+            for label, scope in scopes.items():
+                for name in ("ncclAllReduce", "ncclCommGrow"):
+                    found, error = loader.ask(scope, name, asker)
+                    print(asker, label, name, bool(found), error and error.endswith(name))
+
+    lines = compare(job)
+    assert f"asker default ncclAllReduce {mode == os.RTLD_GLOBAL}" in " ".join(lines)
+    assert all(line.endswith("False True") for line in lines if "ncclCommGrow" in line)
+
+
+def test_dlerror_has_the_same_words_for_a_function_that_nccl_lacks(compare):
+    def job(r):
+        from harness import loader
+
+        print(loader.ask(loader.DEFAULT, "ncclAllReduce"))
+        print(loader.ask(loader.handle("libnccl.so.2"), "ncclCommGrow"))
+        print(loader.ask(loader.DEFAULT, "ncclCommGrow", "asker_with_nccl"))
+
+    assert all("undefined symbol: nccl" in line for line in compare(job))
+
+
+def test_library_sees_the_nccl_that_was_opened_with_it(compare, product):
+    def job(r):
+        from harness import loader
+
+        loader.helper("asker_beside_nccl")
+        found, error = loader.ask(loader.DEFAULT, "ncclGroupStart")
+        print(ctypes.CFUNCTYPE(ctypes.c_int)(found)(), error)
+
+    assert compare(job, LD_LIBRARY_PATH=helper_path(product)) == ["0 None"]
+
+
+def test_namesake_outside_an_nccl_is_not_wrapped(compare):
+    def job(r):
+        from harness import loader
+
+        other = ctypes.c_void_p(loader.helper("other_preload")._handle)
+        print(loader.place(loader.ask(other, "ncclAllReduce")[0])[0])
+
+    assert compare(job) == ["libtest_other_preload.so"]
+
+
+def test_each_call_reaches_its_own_copy(compare, product, tmp_path):
+    tiny = product.build / "tests/libtest_tiny_nccl.so"
+    paths = [str(shutil.copy(tiny, tmp_path / f"copy{mark}.so")) for mark in range(8)]
+
+    def job(r):
+        nccl.call("ncclGroupStart")
+        copies = [ctypes.CDLL(path) for path in paths]
+        for mark, copy in enumerate(copies, 100):
+            copy.set_mark(mark)
+        for copy in copies:
+            print(copy.ncclCommDestroy(None), copy.ncclCommFinalize(None), copy.ncclCommAbort(None))
+        nccl.call("ncclGroupEnd")
+
+    assert compare(job) == [f"{mark} {mark} {mark}" for mark in range(100, 108)]
+
+
+def test_second_copy_is_watched_while_the_first_has_a_group_open(launch, second_nccl):
+    path = str(second_nccl)
+
+    @launch(size=3)
+    def job(r):
+        from harness import loader
+
+        r.world.steps(1)
+        nccl.call("ncclGroupStart")
+        loader.use(loader.handle(path))
+        second = r.init(range(3), "second")
+        second.steps(1)
+        second.all_reduce(100 if r.rank == 2 else 96)  # @odd
+        second.sync()
+        r.wait("finish")
+
+    assert_mismatch_is_found(job)
+
+
+def test_linked_and_looked_up_calls_share_a_group(launch):
+    @launch(size=3)
+    def job(r):
+        from harness import loader
+
+        r.world.steps(1)
+        if r.rank == 0:
+            # NCCL discards a simulated group, so this call is never made.
+            nccl.call("ncclGroupStart")
+            linked = nccl.function
+            loader.use(loader.handle("libnccl.so.2"))
+            r.world.all_gather()
+            nccl.function = linked
+            nccl.call("ncclGroupSimulateEnd", nccl.simulation())
+        r.world.steps(1)
+        r.world.all_reduce(100 if r.rank == 2 else 96)  # @odd
+        r.world.sync()
+        r.wait("finish")
+
+    assert_mismatch_is_found(job)
+
+
+@pytest.mark.parametrize(
+    "other, route, calls_seen",
+    [
+        ("other_preload", "linked", 3),
+        ("other_preload", "default, global", 3),
+        ("other_preload", "handle", 0),
+        ("other_dlsym", "handle", 3),
+        ("other_dlsym", "linked", 0),
+    ],
+)
+def test_both_preloads_see_what_they_would_alone(launch, beside, other, route, calls_seen):
+    job = launch(size=3, ROUTE=route, **beside(f"libtest_{other}.so"))(
+        one_good_call_then_a_mismatch
+    )
+    job.await_holding()
+    assert job.output() == OTHER_SAW * calls_seen
+    assert_mismatch_is_found(job)
+
+
+def test_job_runs_beside_a_dlsym_that_goes_straight_to_glibc(launch, beside):
+    settings = {"ROUTE": "handle", "OTHER_DLSYM_SKIPS": 1, **beside("libtest_other_dlsym.so")}
+    job = launch(size=2, **settings)(one_good_call_then_a_mismatch)
+    job.post("go")
+    assert job.finish() == [0, 0]
+    assert job.output() == OTHER_SAW * 4
+
+
+def run_python(product, host, **settings):
+    command = [sys.executable, "-c", "import ctypes; print(ctypes.CDLL(None).abs(-7))"]
+    environment = product.environment(host, **settings)
+    done = subprocess.run(host.wrap(command, environment), capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_dlsym_works_inside_the_first_malloc(product, host, beside):
+    assert run_python(product, host, **beside("libtest_early_hooks.so")) == (0, "7\n", "")
+
+
+@pytest.mark.parametrize("runtime", ["libasan.so", "libtsan.so"])
+def test_dlsym_works_while_a_sanitizer_starts(product, host, beside, runtime):
+    path = subprocess.check_output(["c++", f"-print-file-name={runtime}"], text=True).strip()
+    options = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+    if run_python(product, host, LD_PRELOAD=path, **options) != (0, "7\n", ""):
+        pytest.skip(f"{runtime} cannot be preloaded here")
+    assert run_python(product, host, **beside(path), **options) == (0, "7\n", "")
