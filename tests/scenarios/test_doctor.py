@@ -71,6 +71,11 @@ def test_static_nccl_in_a_library_of_the_program_which_is_not_run(doctor, compil
     assert list(host.workdir.iterdir()) == []
 
 
+def test_program_that_opens_nccl_itself(doctor, compiled):
+    source = '#include <dlfcn.h>\nint main() { return !dlopen("libnccl.so.2", RTLD_NOW); }'
+    assert lines_about("NCCL", doctor(compiled("a", source))) == ["ok NCCL a opens it with dlopen"]
+
+
 def test_static_executable(doctor, compiled):
     done = doctor(compiled("train", "int main() {}", "-static"))
     assert done.returncode == 1

@@ -125,8 +125,7 @@ void CheckNccl(const Lines& files, Checks& checks) {
                         "link it with -lnccl. PyTorch: use PyPI's wheels, or USE_SYSTEM_NCCL=1. "
                         "Horovod: HOROVOD_NCCL_LINK=SHARED"});
     } else if (linkage->names_nccl) {
-      checks.push_back(
-          {Check::kProblem, "NCCL", name + " opens it with dlopen, which is not seen"});
+      checks.push_back({Check::kOk, "NCCL", name + " opens it with dlopen"});
     }
   }
   if (checks.size() > before) return;
