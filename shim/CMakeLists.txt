@@ -12,9 +12,11 @@ add_library(hangsight_shim SHARED
   hooks_communicators.cpp
   hooks_cuda.cpp
   hooks_dlsym.cpp
+  hooks_loader.cpp
   host_thread.cpp
   launch.cpp
   launcher.cpp
+  library_search.cpp
   log.cpp
   mark_poller.cpp
   native_stack.cpp
@@ -32,6 +34,7 @@ add_library(hangsight_shim SHARED
   sites.cpp
   stamp.cpp
   stream_order.cpp
+  symbol_table.cpp
   unwinder.cpp
   watcher_link.cpp
   watcher_spawn.cpp)

@@ -15,7 +15,7 @@ template <typename... Args, ncclResult_t (*exported)(Args...)>
 struct Bound<exported> {
   template <size_t kSlot>
   static ncclResult_t Call(Args... args) {
-    NcclCopy& copy = NcclCopy::InSlot(kSlot);
+    NcclCopy& copy = *NcclCopy::InSlot(kSlot);
     const CopyScope forward_to(copy);
     const GroupOfCopyScope group(copy);
     return exported(args...);
@@ -38,6 +38,17 @@ void* BoundWrapper(const NcclCopy& copy, Wrapped function) {
 #undef CASE
   }
   return nullptr;
+}
+
+const void* Unwrapped(const void* address) {
+  for (size_t slot = 0; slot < NcclCopy::kMost; ++slot) {
+    const NcclCopy* copy = NcclCopy::InSlot(slot);
+    for (size_t index = 0; copy != nullptr && index < kWrappedNames.size(); ++index) {
+      const void* target = copy->targets[index].load(std::memory_order_acquire);
+      if (target != nullptr && address == BoundWrapper(*copy, Wrapped{index})) return target;
+    }
+  }
+  return address;
 }
 
 }  // namespace hangsight::shim

@@ -7,4 +7,7 @@ namespace hangsight::shim {
 
 void* BoundWrapper(const NcclCopy& copy, Wrapped function);
 
+// The function that the wrapper at `address` leads to. Any other address is returned as it is.
+const void* Unwrapped(const void* address);
+
 }  // namespace hangsight::shim

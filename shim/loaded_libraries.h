@@ -23,18 +23,7 @@ inline std::vector<std::string> LoadedLibraries() {
   return names;
 }
 
-inline const link_map* LibraryHolding(const void* address) {
-  Dl_info info{};
-  void* library = nullptr;
-  if (dladdr1(address, &info, &library, RTLD_DL_LINKMAP) == 0) return nullptr;
-  return static_cast<const link_map*>(library);
-}
-
-inline const link_map* OurLibrary() {
-  return LibraryHolding(reinterpret_cast<const void*>(&OurLibrary));
-}
-
-// Opens a library only if it is loaded. A null name means the program and the global scope.
+// Opens a library only if it is loaded. Not for use in a lookup: library_search.h says why.
 class LibraryHandle {
  public:
   explicit LibraryHandle(const char* name) : handle_(dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {}

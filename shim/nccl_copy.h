@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "shim/library_search.h"
 #include "shim/wrapped_nccl.h"
 
 namespace hangsight::shim {
@@ -18,7 +19,7 @@ inline constexpr const char* kNcclProbe = "ncclGetVersion";
 // What each wrapper forwards to, once that is known.
 using Targets = std::array<std::atomic<void*>, kWrappedNames.size()>;
 
-// Never freed, and its library never unloaded, because the program keeps wrappers that lead there.
+// The program may unload its library at any time. It is never freed, as threads read it unlocked.
 class NcclCopy {
  public:
   static constexpr size_t kMost = 8;
@@ -30,12 +31,13 @@ class NcclCopy {
   static NcclCopy* Running(const void* address) {
     for (const auto& slot : slots_) {
       NcclCopy* copy = slot.load(std::memory_order_acquire);
-      if (copy == nullptr || copy->code_.Holds(address)) return copy;
+      if (copy == nullptr || (copy->place_.segment.Holds(address) && copy->Loaded())) return copy;
     }
     return nullptr;
   }
 
-  static NcclCopy& InSlot(size_t slot) { return *slots_[slot].load(std::memory_order_acquire); }
+  // Null if no copy has had this slot yet.
+  static NcclCopy* InSlot(size_t slot) { return slots_[slot].load(std::memory_order_acquire); }
 
   size_t slot() const { return slot_; }
 
@@ -50,25 +52,21 @@ class NcclCopy {
   Targets targets{};
 
  private:
-  struct Segment {
-    uintptr_t start = 0;
-    uintptr_t size = 0;
+  NcclCopy(const void* probe, const Place& place);
 
-    bool Holds(const void* address) const {
-      return reinterpret_cast<uintptr_t>(address) - start < size;
-    }
-  };
+  static bool GetsLinkedCalls(const void* probe);
 
-  NcclCopy(void* handle, const void* probe);
-
-  static Segment SegmentHolding(const void* address);
+  bool Loaded() const;
 
   static inline std::array<std::atomic<NcclCopy*>, kMost> slots_{};
 
-  void* const handle_;
-  const Segment code_;
+  const void* const probe_;
+  const Place place_;
   const bool linked_;
   size_t slot_ = 0;
+  const NcclCopy* replaced_ = nullptr;  // So that the host's leak checker can still reach it.
+  // The loader's generation, and in the lowest bit whether the library was loaded then.
+  mutable std::atomic<uint64_t> last_check_ = 0;
 };
 
 // Sends the calls that this thread's wrappers forward to one copy.

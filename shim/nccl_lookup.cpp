@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <string_view>
 
+#include "hangsight/settings.h"
 #include "shim/bound_wrappers.h"
-#include "shim/loaded_libraries.h"
+#include "shim/hooks_loader.h"
+#include "shim/library_search.h"
 #include "shim/nccl_copy.h"
 
 namespace hangsight::shim {
@@ -29,54 +32,70 @@ Dlsym Absent() {
 }
 
 bool IsOurs(const void* function) {
-  return function != nullptr && LibraryHolding(function) == OurLibrary();
+  const std::optional<Place> place = PlaceOf(function);
+  return place && place->segment.Holds(reinterpret_cast<const void*>(&RouteNcclLookup));
 }
 
+// A handle is a link map, and the program's comes first.
 bool IsProgram(void* handle) {
-  return handle == LibraryHandle(nullptr).get();
+  return handle == _r_debug.r_map;
 }
 
-// A wrapper that calls `target`, or null if `definition` is not in an NCCL that we can watch.
-void* Wrap(Wrapped function, void* definition, void* target) {
-  NcclCopy* copy = NcclCopy::Adopt(definition);
-  if (copy == nullptr || !copy->Bind(function, target)) return nullptr;
+bool Disabled() {
+  const char* value = std::getenv("HANGSIGHT_DISABLE");
+  if (value == nullptr) return false;
+  try {
+    return ReadSettings({std::string("HANGSIGHT_DISABLE=") + value}).settings.disabled;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+// Even when we are disabled, a copy's calls to its own exports reach ours. If those lead to another
+// copy, only a wrapper can bring every such call back.
+bool NeedsWrapper(const NcclCopy* copy) {
+  return copy != nullptr && !(copy->linked() && Disabled());
+}
+
+// A wrapper that calls `target` in `copy`, or else `otherwise`.
+void* Wrap(NcclCopy* copy, Wrapped function, void* target, void* otherwise) {
+  if (!NeedsWrapper(copy) || !copy->Bind(function, target)) return otherwise;
   return BoundWrapper(*copy, function);
 }
 
-Dlsym AnswerWithWrapper(Lookup& lookup, Wrapped function, void* definition) {
-  void* wrapper = Wrap(function, definition, definition);
-  return Answer(lookup, wrapper != nullptr ? wrapper : definition);
-}
-
 Dlsym ThroughHandle(Lookup& lookup, Wrapped function, void* definition) {
-  if (NcclCopy::Adopt(definition) == nullptr) return NextDlsym();
+  NcclCopy* copy = NcclCopy::Adopt(definition);
+  if (!NeedsWrapper(copy)) return NextDlsym();
   // A later preload's dlsym may put a wrapper of its own in between.
   void* target = NextDlsym()(lookup.handle, lookup.name);
   if (target == nullptr || IsOurs(target)) return NextDlsym();
-  void* wrapper = Wrap(function, definition, target);
-  return Answer(lookup, wrapper != nullptr ? wrapper : target);
+  return Answer(lookup, Wrap(copy, function, target, target));
 }
 
-bool LoadedNcclHas(const char* name) {
-  const LibraryHandle nccl(kNcclFileName);
-  return nccl.get() != nullptr && GlibcDlsym()(nccl.get(), name) != nullptr;
+// What RTLD_DEFAULT finds stays loaded for its caller, who may rely on that. So we ask for another
+// name in the same library. Inside a dlclose that is unloading it, the loader would abort.
+void KeepLoaded(Wrapped function, const void* definition, const void* caller) {
+  if (InsideDlclose() || ExportReachedFrom(caller, NameOf(function)) == definition) return;
+  for (const char* name : {kProfilingAliases[IndexOf(function)], kNcclProbe}) {
+    const void* beside = ExportBeside(definition, name);
+    if (beside != nullptr && GlibcDlsym()(RTLD_DEFAULT, name) == beside) return;
+  }
 }
 
 // After the global scope, RTLD_DEFAULT searches the libraries that were opened with its caller.
 Dlsym InLocalScope(Lookup& lookup, Wrapped function, const void* caller) {
-  const link_map* library = LibraryHolding(caller);
-  if (library == nullptr || library->l_name[0] == '\0') return Absent();
-  const LibraryHandle own(library->l_name);
-  if (own.get() == nullptr) return Absent();
-  if (void* definition = GlibcDlsym()(own.get(), lookup.name)) {
-    return IsOurs(definition) ? Absent() : AnswerWithWrapper(lookup, function, definition);
+  const std::optional<Place> place = PlaceOf(caller);
+  if (!place || !place->after_us) return Absent();
+  if (void* definition = ExportReachedFrom(caller, lookup.name)) {
+    if (IsOurs(definition)) return Absent();
+    return Answer(lookup, Wrap(NcclCopy::Adopt(definition), function, definition, definition));
   }
-  if (LoadedNcclHas(lookup.name)) {
+  if (AnyLibraryExportsBoth(kNcclProbe, lookup.name)) {
     // Only the loader knows whether that one was opened with the caller. We do not hide its alias.
     lookup.name = kProfilingAliases[IndexOf(function)];
   } else {
-    // This fails in the words that RTLD_DEFAULT would. The caller keeps its own handle valid.
-    lookup.handle = own.get();
+    // This passes our export by, and fails in the words that RTLD_DEFAULT would.
+    lookup.handle = RTLD_NEXT;
   }
   return GlibcDlsym();
 }
@@ -90,9 +109,9 @@ Dlsym Route(Lookup& lookup, Wrapped function, const void* caller) {
   // Somebody who opens our library by name does mean our export.
   if (lookup.handle != RTLD_DEFAULT && !IsProgram(lookup.handle)) return NextDlsym();
   if (void* next = FindAfterUs(lookup.name)) {
+    if (lookup.handle == RTLD_DEFAULT) KeepLoaded(function, next, caller);
     // Like a linked call, this goes through our export and then through any later preload.
-    void* wrapper = Wrap(function, next, next);
-    return Answer(lookup, wrapper != nullptr ? wrapper : first);
+    return Answer(lookup, Wrap(NcclCopy::Adopt(next), function, next, Disabled() ? next : first));
   }
   return lookup.handle == RTLD_DEFAULT ? InLocalScope(lookup, function, caller) : Absent();
 }

@@ -1,8 +1,7 @@
 // Reaches the dlsym that ours displaces.
 #pragma once
 
-// For code that runs while a sanitizer looks up what it intercepts, before it can check anything.
-#define BEFORE_SANITIZERS __attribute__((no_sanitize("address", "thread", "undefined")))
+#include "shim/symbol_table.h"
 
 namespace hangsight::shim {
 
@@ -17,12 +16,7 @@ Dlsym NextDlsym();
 // Looks past our library, through the rest of the global scope.
 void* FindAfterUs(const char* name);
 
-// Unlike strncmp, this is not intercepted by anybody.
-BEFORE_SANITIZERS inline bool StartsWith(const char* text, const char* prefix) {
-  while (*prefix != '\0') {
-    if (*text++ != *prefix++) return false;
-  }
-  return true;
-}
+// Like FindAfterUs for a function of glibc's, but this takes no lock and leaves dlerror alone.
+void* NextExport(const char* name);
 
 }  // namespace hangsight::shim

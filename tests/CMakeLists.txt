@@ -13,7 +13,7 @@ add_library(test_driver_audit MODULE harness/driver_audit.cpp)
 set_target_properties(test_driver_audit PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-# For test_loader.py. Any further arguments are libraries that it links.
+# For test_loader.py and test_unloading.py. Any further arguments are libraries that it links.
 function(add_loader_helper name source)
   add_library(test_${name} SHARED harness/${source}.cpp)
   target_link_libraries(test_${name} PRIVATE ${ARGN} ${CMAKE_DL_LIBS} Threads::Threads)
@@ -29,6 +29,10 @@ add_loader_helper(other_preload other_preload)
 add_loader_helper(other_dlsym other_dlsym)
 add_loader_helper(tiny_nccl tiny_nccl)
 target_compile_options(test_tiny_nccl PRIVATE -fsemantic-interposition)
+add_loader_helper(late_asker late_asker)
+add_loader_helper(late_asker_with_nccl late_asker test_tiny_nccl)
+add_loader_helper(late_asker_beside_nccl asker test_late_asker test_tiny_nccl)
+add_loader_helper(linked_caller linked_caller fakegpu_nccl)
 
 add_executable(native_rank harness/native_rank.cpp)
 target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)

@@ -100,3 +100,17 @@ def launch(new_job):
         return start
 
     return with_options
+
+
+@pytest.fixture
+def compare(launch):
+    """Runs one rank with and without the preload, and returns the lines that both print."""
+
+    def run(function, **settings):
+        watched = launch(size=1, **settings)(function)
+        plain = launch(size=1, LD_PRELOAD=None, **settings)(function)
+        assert watched.finish() == plain.finish() == [0], watched.output() + plain.output()
+        assert watched.output() == plain.output()
+        return plain.output().splitlines()
+
+    return run

@@ -1,5 +1,6 @@
 """Lookups with dlsym, as a scenario's ranks make them."""
 
+import _ctypes
 import ctypes
 import os
 from ctypes import byref, c_char_p, c_int, c_void_p
@@ -17,6 +18,10 @@ def handle(path, mode=os.RTLD_LOCAL):
     return c_void_p(ctypes.CDLL(path, mode)._handle)
 
 
+def close(library):
+    _ctypes.dlclose(library._handle)
+
+
 def ask(scope, name, asker="asker"):
     """What dlsym and then dlerror return to that helper library."""
     function, error = helper(asker).ask, c_char_p()
@@ -30,6 +35,10 @@ def place(address):
     if not address or not ctypes.CDLL(None).dladdr(c_void_p(address), info):
         return None
     return os.path.basename(ctypes.string_at(info[0]).decode()), address - info[1]
+
+
+def page(function):
+    return ctypes.cast(function, c_void_p).value // os.sysconf("SC_PAGESIZE")
 
 
 def use(scope, asker="asker"):

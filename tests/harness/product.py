@@ -17,6 +17,7 @@ class Product:
         self.executable = self.build / "bin/hangsight"
         self.library = self.build / "lib/libhangsight.so"
         self.stand_ins = self.build / "lib/fakegpu"
+        self.helper_path = f"{self.stand_ins}:{self.library.parent}:{self.build}/tests"
 
     def environment(self, host, **more):
         """A bare environment with the stand-ins and the preload. None removes a variable."""

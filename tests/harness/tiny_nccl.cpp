@@ -1,10 +1,16 @@
 // Just enough of an NCCL to show which copy a call reaches: each answers with its `mark`.
 
+#include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 namespace {
 
 int mark = 0;
+
+[[gnu::constructor]] void Start() {
+  if (std::getenv("TINY_NCCL_TALKS") != nullptr) std::fputs("nccl constructed\n", stderr);
+}
 
 }  // namespace
 

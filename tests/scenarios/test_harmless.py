@@ -53,7 +53,9 @@ def test_library_exports_only_its_wrappers_and_needs_only_the_c_runtime(product)
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", product.library], text=True)
     names = [line.split()[-1] for line in symbols.splitlines()]
     assert {"ncclAllReduce@@HANGSIGHT", "cudaStreamSynchronize@libcudart.so.12"} <= set(names)
-    wrapper_or_version = r"dlsym|(nccl\w+@@)?HANGSIGHT|(cuda\w+@)?libcudart\.so\.[\d.]+"
+    wrapper_or_version = (
+        r"dl(sym|addr|close)|(nccl\w+@@)?HANGSIGHT|(cuda\w+@)?libcudart\.so\.[\d.]+"
+    )
     assert [name for name in names if not re.fullmatch(wrapper_or_version, name)] == []
     dynamic = subprocess.check_output(["readelf", "-d", product.library], text=True)
     for needed in re.findall(r"NEEDED.*\[(.*)\]", dynamic):

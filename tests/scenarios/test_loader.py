@@ -13,20 +13,6 @@ from harness import nccl
 OTHER_SAW = "the other preload saw a call\n"
 
 
-@pytest.fixture
-def compare(launch):
-    """Runs one rank with and without the preload, and returns the lines that both print."""
-
-    def run(function, **settings):
-        watched = launch(size=1, **settings)(function)
-        plain = launch(size=1, LD_PRELOAD=None, **settings)(function)
-        assert watched.finish() == plain.finish() == [0], watched.output() + plain.output()
-        assert watched.output() == plain.output()
-        return plain.output().splitlines()
-
-    return run
-
-
 @pytest.fixture(params=["before ours", "after ours"])
 def beside(request, product):
     """Settings that preload another library too."""
@@ -35,7 +21,7 @@ def beside(request, product):
         order = [str(other), product.library.name]
         return {
             "LD_PRELOAD": ":".join(order if request.param == "before ours" else order[::-1]),
-            "LD_LIBRARY_PATH": helper_path(product),
+            "LD_LIBRARY_PATH": product.helper_path,
         }
 
     return settings
@@ -44,10 +30,6 @@ def beside(request, product):
 @pytest.fixture
 def second_nccl(product, tmp_path):
     return shutil.copy(product.stand_ins / "libnccl.so.2", tmp_path)
-
-
-def helper_path(product):
-    return f"{product.stand_ins}:{product.library.parent}:{product.build}/tests"
 
 
 def one_good_call_then_a_mismatch(r):
@@ -139,7 +121,7 @@ def test_library_sees_the_nccl_that_was_opened_with_it(compare, product):
         found, error = loader.ask(loader.DEFAULT, "ncclGroupStart")
         print(ctypes.CFUNCTYPE(ctypes.c_int)(found)(), error)
 
-    assert compare(job, LD_LIBRARY_PATH=helper_path(product)) == ["0 None"]
+    assert compare(job, LD_LIBRARY_PATH=product.helper_path) == ["0 None"]
 
 
 def test_namesake_outside_an_nccl_is_not_wrapped(compare):
@@ -152,7 +134,31 @@ def test_namesake_outside_an_nccl_is_not_wrapped(compare):
     assert compare(job) == ["libtest_other_preload.so"]
 
 
-def test_each_call_reaches_its_own_copy(compare, product, tmp_path):
+def test_dladdr_names_the_function_that_a_wrapper_leads_to(compare):
+    def job(r):
+        from harness import loader
+
+        print(loader.place(loader.ask(loader.handle("libnccl.so.2"), "ncclAllReduce")[0])[0])
+
+    assert compare(job) == ["libnccl.so.2"]
+
+
+@pytest.mark.parametrize("mode", [os.RTLD_LOCAL, os.RTLD_GLOBAL])
+def test_disabled_library_hands_out_the_real_functions(compare, mode):
+    def job(r):
+        from harness import loader
+
+        print(loader.ask(loader.DEFAULT, "ncclAllReduce"))
+        library = loader.handle("libnccl.so.2", mode)
+        real = loader.ask(library, "pncclAllReduce")
+        for scope in (library, loader.DEFAULT):
+            print(loader.ask(scope, "ncclAllReduce", "asker_with_nccl") == real)
+
+    assert compare(job, HANGSIGHT_DISABLE=1)[1:] == ["True", "True"]
+
+
+@pytest.mark.parametrize("disabled", [0, 1])
+def test_each_call_reaches_its_own_copy(compare, disabled, product, tmp_path):
     tiny = product.build / "tests/libtest_tiny_nccl.so"
     paths = [str(shutil.copy(tiny, tmp_path / f"copy{mark}.so")) for mark in range(8)]
 
@@ -165,7 +171,8 @@ def test_each_call_reaches_its_own_copy(compare, product, tmp_path):
             print(copy.ncclCommDestroy(None), copy.ncclCommFinalize(None), copy.ncclCommAbort(None))
         nccl.call("ncclGroupEnd")
 
-    assert compare(job) == [f"{mark} {mark} {mark}" for mark in range(100, 108)]
+    lines = compare(job, HANGSIGHT_DISABLE=disabled)
+    assert lines == [f"{mark} {mark} {mark}" for mark in range(100, 108)]
 
 
 def test_second_copy_is_watched_while_the_first_has_a_group_open(launch, second_nccl):

@@ -1,0 +1,94 @@
+#include "shim/symbol_table.h"
+
+#include <cstdint>
+
+namespace hangsight::shim {
+namespace {
+
+BEFORE_SANITIZERS bool Equal(const char* one, const char* other) {
+  return StartsWith(one, other) && StartsWith(other, one);
+}
+
+BEFORE_SANITIZERS const ElfW(Dyn) * Entry(const link_map& library, ElfW(Sxword) tag, size_t skip) {
+  for (const ElfW(Dyn)* entry = library.l_ld; entry != nullptr && entry->d_tag != DT_NULL;
+       ++entry) {
+    if (entry->d_tag == tag && skip-- == 0) return entry;
+  }
+  return nullptr;
+}
+
+template <typename Element>
+BEFORE_SANITIZERS const Element* Table(const link_map& library, ElfW(Sxword) tag) {
+  const ElfW(Dyn)* entry = Entry(library, tag, 0);
+  if (entry == nullptr) return nullptr;
+  // The loader leaves offsets in a read-only dynamic section, such as the vDSO's.
+  const ElfW(Addr) place = entry->d_un.d_ptr;
+  return reinterpret_cast<const Element*>(place < library.l_addr ? library.l_addr + place : place);
+}
+
+BEFORE_SANITIZERS const char* Text(const link_map& library, ElfW(Sxword) tag, size_t skip) {
+  const ElfW(Dyn)* entry = Entry(library, tag, skip);
+  return entry != nullptr ? Table<char>(library, DT_STRTAB) + entry->d_un.d_val : nullptr;
+}
+
+BEFORE_SANITIZERS void* FunctionIfNamed(const link_map& library, uint32_t index, const char* name) {
+  constexpr ElfW(Half) kNotDefaultVersion = 0x8000;
+  const ElfW(Sym)& symbol = Table<ElfW(Sym)>(library, DT_SYMTAB)[index];
+  const auto* versions = Table<ElfW(Half)>(library, DT_VERSYM);
+  if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC ||
+      (versions != nullptr && (versions[index] & kNotDefaultVersion) != 0) ||
+      !Equal(Table<char>(library, DT_STRTAB) + symbol.st_name, name)) {
+    return nullptr;
+  }
+  return reinterpret_cast<void*>(library.l_addr + symbol.st_value);
+}
+
+struct GnuHash {
+  uint32_t buckets, first_symbol, filter_words, filter_shift;
+};
+
+BEFORE_SANITIZERS void* Search(const link_map& library, const GnuHash* table, const char* name) {
+  if (table->buckets == 0) return nullptr;
+  uint32_t hash = 5381;
+  for (const char* at = name; *at != '\0'; ++at) hash = hash * 33 + static_cast<uint8_t>(*at);
+  const auto* filter = reinterpret_cast<const ElfW(Addr)*>(table + 1);
+  const auto* buckets = reinterpret_cast<const uint32_t*>(filter + table->filter_words);
+  const uint32_t* chains = buckets + table->buckets;
+  for (uint32_t index = buckets[hash % table->buckets]; index != 0; ++index) {
+    if (void* function = FunctionIfNamed(library, index, name)) return function;
+    const bool ends_chain = (chains[index - table->first_symbol] & 1) != 0;
+    if (ends_chain) break;
+  }
+  return nullptr;
+}
+
+struct SysvHash {
+  uint32_t buckets, symbols;
+};
+
+// Few libraries have only this older table, so it just says how many symbols there are to try.
+BEFORE_SANITIZERS void* Search(const link_map& library, const SysvHash* table, const char* name) {
+  for (uint32_t index = 0; index < table->symbols; ++index) {
+    if (void* function = FunctionIfNamed(library, index, name)) return function;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+BEFORE_SANITIZERS void* ExportOf(const link_map& library, const char* name) {
+  if (const auto* table = Table<GnuHash>(library, DT_GNU_HASH)) return Search(library, table, name);
+  if (const auto* table = Table<SysvHash>(library, DT_HASH)) return Search(library, table, name);
+  return nullptr;
+}
+
+BEFORE_SANITIZERS bool HasSoname(const link_map& library, const char* name) {
+  const char* soname = Text(library, DT_SONAME, 0);
+  return soname != nullptr && Equal(soname, name);
+}
+
+const char* NeededBy(const link_map& library, size_t position) {
+  return Text(library, DT_NEEDED, position);
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,113 @@
+"""Lookups must not change when libraries are constructed or unloaded, nor outlive them."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness.mailbox import PATIENCE
+
+TINY = "libtest_tiny_nccl.so"
+
+
+@pytest.fixture
+def helpers(product):
+    return {"LD_LIBRARY_PATH": product.helper_path}
+
+
+@pytest.fixture
+def tiny_copies(product, tmp_path):
+    tiny = product.build / "tests" / TINY
+    return [str(shutil.copy(tiny, tmp_path / f"copy{number}.so")) for number in range(12)]
+
+
+@pytest.mark.parametrize("nccls, answer", [([], -1), ([TINY], 0)])
+def test_lookup_at_exit_runs_no_constructor_again(product, host, helpers, nccls, answer):
+    # Like the libraries that a program links, these are loaded but never opened.
+    preloads = ":".join([product.library.name, *nccls, "libtest_late_asker.so"])
+    environment = product.environment(host, LD_PRELOAD=preloads, TINY_NCCL_TALKS=1, **helpers)
+    command = host.wrap(["true"], environment)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    expected = ["asker constructed", f"asker got {answer}"] + ["nccl constructed"] * len(nccls)
+    assert (done.returncode, sorted(done.stderr.splitlines())) == (0, expected)
+
+
+@pytest.mark.parametrize("mode", [os.RTLD_LOCAL, os.RTLD_GLOBAL])
+def test_copy_found_during_its_unloading_is_forgotten(compare, helpers, product, tmp_path, mode):
+    caller = product.build / "tests/libtest_linked_caller.so"
+    paths = [str(shutil.copy(caller, tmp_path / f"caller{number}.so")) for number in range(16)]
+
+    def job(r):
+        from harness import loader
+
+        loader.handle("libnccl.so.2")
+        plugin = ctypes.CDLL("libtest_late_asker_with_nccl.so", mode)
+        page = loader.page(plugin.ncclGetVersion)
+        loader.close(plugin)
+        callers = (ctypes.CDLL(path).one_plus_destroy for path in paths)
+        print(next(call for call in callers if loader.page(call) == page)())
+
+    assert compare(job, **helpers) == ["asker constructed", "asker got 0", "1"]
+
+
+def test_lookup_does_not_keep_an_nccl_that_is_being_unloaded(compare, helpers):
+    def job(r):
+        from harness import loader
+
+        loader.close(ctypes.CDLL("libtest_late_asker_beside_nccl.so", os.RTLD_GLOBAL))
+
+    assert compare(job, **helpers) == ["asker constructed", "asker got 0"]
+
+
+def test_nccl_that_was_probed_and_closed_makes_way_for_another(compare, helpers, tiny_copies):
+    def job(r):
+        from harness import loader
+
+        probed = ctypes.CDLL(tiny_copies[0])
+        probed.set_mark(7)
+        print(probed.ncclCommFinalize(None))
+        loader.close(probed)
+        print(ctypes.CDLL("libtest_tiny_nccl.so").ncclGetVersion(None))
+
+    assert compare(job, **helpers) == ["7", "0"]
+
+
+def test_closed_copies_do_not_count_towards_the_limit(compare, tiny_copies):
+    def job(r):
+        from harness import loader
+
+        for mark, path in enumerate(tiny_copies * 2):
+            copy = ctypes.CDLL(path)
+            copy.set_mark(mark)
+            print(copy.ncclCommFinalize(None), copy.ncclCommAbort(None))
+            loader.close(copy)
+
+    assert compare(job) == [f"{mark} {mark}" for mark in range(24)]
+
+
+def test_function_found_by_default_outlives_the_handle_of_its_library(compare, helpers):
+    def job(r):
+        from harness import loader
+
+        library = ctypes.CDLL("libtest_tiny_nccl.so", os.RTLD_GLOBAL)
+        library.set_mark(7)
+        found, _ = loader.ask(loader.DEFAULT, "ncclCommDestroy")
+        loader.close(library)
+        print(ctypes.CFUNCTYPE(ctypes.c_int)(found)(None))
+
+    assert compare(job, **helpers) == ["7"]
+
+
+def test_lookup_fails_as_before_in_a_library_that_outlives_its_opener(compare, helpers):
+    def job(r):
+        from harness import loader
+
+        opener = loader.helper("asker_beside_nccl")
+        loader.helper("asker")
+        loader.close(opener)
+        print(loader.ask(loader.DEFAULT, "ncclCommGrow"))
+
+    (line,) = compare(job, **helpers)
+    assert "libtest_asker.so: undefined symbol: ncclCommGrow" in line
