@@ -68,7 +68,8 @@ add_layer(watcher
   SOURCES annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
     follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
-    process_state.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp wire.proto
+    process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
+    wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight

@@ -7,12 +7,13 @@
 #include "watcher/announcer.h"
 #include "watcher/console.h"
 #include "watcher/coverage_notice.h"
-#include "watcher/follower.h"
-#include "watcher/leader.h"
 #include "watcher/local_ranks.h"
 #include "watcher/meeting_point.h"
 #include "watcher/mesh.h"
 #include "watcher/options.h"
+#include "watcher/pace.h"
+#include "watcher/roles.h"
+#include "watcher/stamps.h"
 
 namespace hangsight {
 
@@ -27,15 +28,10 @@ class Watcher {
   void Tick();
   void ScheduleTick(Duration delay);
   void Refresh(Instant now);
-  void FollowLeader(Instant now);
-  void OnMessage(LinkId link, const pb::Message& message);
-  void OnLeaderMessage(const pb::Message& message, Instant now);
-  void OnClosed(LinkId link);
-  void SendToLeader(const pb::Message& message);
-  void Lead(Instant now);
+  void OnCoverage(const pb::Coverage& coverage);
   void Name(pb::Report& report) const;
   void Warn(const std::string& text);
-  bool Finished(Instant now);
+  Pace::Errand CurrentErrand(Instant now);
 
   Loop& loop_;
   const WatcherOptions options_;
@@ -47,16 +43,11 @@ class Watcher {
   Console console_;
   Announcer announcer_;
   CoverageNotice coverage_notice_;
-  Follower follower_;
-  std::optional<Leader> leader_;
+  Roles roles_;
+  Pace pace_;
+  Stamps stamps_;
   std::optional<MeetingPoint> meeting_point_;
-
-  std::optional<LinkId> attached_to_;
-  std::map<LinkId, pb::Message> queries_;  // Each with its link as its id.
-  std::set<std::pair<uint64_t, uint32_t>> stamps_read_;
   Subscription tick_;
-  Instant departed_at_{};
-  Instant needed_at_;
 };
 
 }  // namespace hangsight
