@@ -4,7 +4,11 @@
 # breaks programs that bring a newer one. libgcc stays shared: a private unwinder aborts when
 # pthread_exit unwinds through the library.
 function(make_guest_library target version_script)
-  target_link_options(${target} PRIVATE -static-libstdc++ -shared-libgcc
+  # A sanitizer sends exceptions through the system's runtime, so there must be no second one.
+  if(NOT HANGSIGHT_SANITIZER)
+    target_link_options(${target} PRIVATE -static-libstdc++)
+  endif()
+  target_link_options(${target} PRIVATE -shared-libgcc
     LINKER:--version-script=${version_script} LINKER:--exclude-libs,ALL LINKER:--gc-sections
     LINKER:--as-needed LINKER:-z,nodelete)
   target_compile_options(${target} PRIVATE -ffunction-sections -fdata-sections)

@@ -8,7 +8,7 @@
 namespace hangsight::shim {
 namespace {
 
-constexpr int kMaxThreads = 256;
+constexpr int kMaxThreadsSearched = 256;
 
 // The waiting thread also runs the CPU's share of the graph, with any Python hooks in it.
 constexpr int kAttempts = 3;
@@ -37,7 +37,8 @@ bool BackwardCaller::EntersEngine(const python::RawFrame& frame) {
 bool BackwardCaller::Search() {
   const auto threads = reader();
   uintptr_t thread = oldest_thread_;
-  for (int i = 0; i < kMaxThreads && thread != 0; ++i, thread = threads.NewerThread(thread)) {
+  for (int i = 0; i < kMaxThreadsSearched && thread != 0;
+       ++i, thread = threads.NewerThread(thread)) {
     if (thread == python_.OwnThread()) continue;
     const bool whole = threads.Walk(thread, [this](const python::RawFrame& frame) {
       if (!frames_.empty() || EntersEngine(frame)) frames_.push_back(frame);

@@ -43,6 +43,11 @@ need_build_packages() {
     protobuf-compiler
 }
 
+# llvm has the program that names the frames in a report.
+need_sanitizer_packages() {
+  need_packages clang libclang-rt-dev llvm
+}
+
 # Sets `venv` to a cached virtual environment. Arguments: a name, then those of pip install.
 need_venv() {
   local name=$1

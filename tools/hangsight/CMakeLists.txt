@@ -27,6 +27,7 @@ function(add_layer name)
       add_custom_target(${target}_${CMAKE_MATCH_1} DEPENDS ${stem}.pb.h)
       add_dependencies(hangsight_generated ${target}_${CMAKE_MATCH_1})
       target_sources(${target} PRIVATE ${stem}.pb.cc)
+      set_source_files_properties(${stem}.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     else()
       target_sources(${target} PRIVATE ${name}/${source})
     endif()
@@ -34,6 +35,10 @@ function(add_layer name)
   target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(${target} PUBLIC hangsight_shared ${layer_NEEDS})
+  # Fuzzers link these same objects.
+  if(HANGSIGHT_SANITIZER STREQUAL asan)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
 endfunction()
 
 add_layer(model

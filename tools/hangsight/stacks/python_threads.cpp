@@ -5,7 +5,7 @@
 namespace hangsight {
 namespace {
 
-constexpr size_t kMaxThreads = 4096;
+constexpr size_t kMaxPythonThreads = 4096;
 constexpr int kAttempts = 8;
 
 }  // namespace
@@ -18,7 +18,7 @@ std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interp
   const python::Reader list(*layout, interpreter.code_type, memory);
   std::set<uintptr_t> seen;
   for (uintptr_t thread = interpreter.oldest_thread;
-       thread != 0 && seen.size() < kMaxThreads && seen.insert(thread).second;
+       thread != 0 && seen.size() < kMaxPythonThreads && seen.insert(thread).second;
        thread = list.NewerThread(thread)) {
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       PageCache pages(memory);
