@@ -8,10 +8,12 @@ add_library(hangsight_shim SHARED
   creation.cpp
   cuda_driver.cpp
   gpu_marks.cpp
+  graphs.cpp
   hooks_calls.cpp
   hooks_communicators.cpp
   hooks_cuda.cpp
   hooks_dlsym.cpp
+  hooks_graphs.cpp
   hooks_loader.cpp
   host_thread.cpp
   launch.cpp

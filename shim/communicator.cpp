@@ -33,6 +33,8 @@ void Communicator::BeginInit(const journal::CommunicatorInfo& info, uint32_t bli
   slot_.returned = slot_.marked = 0;
   for (auto& returned : slot_.barriers_returned) returned = 0;
   slot_.blind_spots = blind_spots;
+  slot_.holds_captures = 0;
+  unfollowed_graphs_ = 0;
   slot_.gpu.Store({});
   info_ = info;
   SetState(State::kInitialising);
@@ -114,7 +116,8 @@ void Communicator::NoteOnStream(const Launch& launch) {
 void Communicator::BeforeLaunch(const Launch& launch) {
   const std::lock_guard lock(launch_mutex_);
   has_deferred_.store(false, std::memory_order_relaxed);
-  if (marks_.started()) marks_.Open(launch.stream, launch.exact, order_.Of(StreamOf(launch)));
+  if (marks_.started())
+    marks_.Open(launch.stream, launch.exact, launch.replay, order_.Of(StreamOf(launch)));
 }
 
 void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
@@ -162,6 +165,18 @@ void Communicator::LeaveBarrier(Op op, ncclResult_t result) {
     --sequence.count;
   } else {
     ++slot_.barriers_returned[BarrierIndex(op)];
+  }
+}
+
+void Communicator::CountUnfollowedGraphs(uint32_t serial, int change) {
+  const std::lock_guard lock(info_mutex_);
+  if (serial != info_.serial) return;
+  slot_.holds_captures = 1;
+  unfollowed_graphs_ += change;
+  if (unfollowed_graphs_ > 0) {
+    slot_.blind_spots |= journal::kGraphUnfollowed;
+  } else {
+    slot_.blind_spots &= ~journal::kGraphUnfollowed;
   }
 }
 

@@ -22,14 +22,17 @@ struct Call {
   Signature signature;
   cudaStream_t stream = nullptr;
   Origin origin;
+  CaptureId capture =
+      0;  // If it goes into a graph that we follow, it counts when that is launched.
 };
 
 // The calls that one communicator puts on the GPU together: one call, or its part of a group.
 struct Launch {
   Communicator* communicator = nullptr;
   cudaStream_t stream = nullptr;
-  bool exact = true;  // Nothing but that stream's earlier work comes before it.
-  bool alone = true;  // Its group has no other communicator.
+  bool exact = true;    // Nothing but that stream's earlier work comes before it.
+  bool alone = true;    // Its group has no other communicator.
+  bool replay = false;  // It is part of a graph, which has other work too.
   uint64_t first = 0;
   uint64_t last = 0;
 };
@@ -71,6 +74,9 @@ class Communicator {
   // Returns false if another thread already has.
   bool Close();
 
+  // Graphs with its calls whose launches we may not see. Ignored if `serial` has been closed.
+  void CountUnfollowedGraphs(uint32_t serial, int change);
+
   void AddBlindSpot(journal::BlindSpot spot) { slot_.blind_spots |= spot; }
   uint32_t blind_spots() const { return slot_.blind_spots; }
   journal::CommunicatorInfo info() const;
@@ -99,6 +105,7 @@ class Communicator {
   mutable std::mutex info_mutex_;
   journal::CommunicatorInfo info_;
   journal::State state_before_teardown_ = journal::State::kReady;
+  int unfollowed_graphs_ = 0;
 
   // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
   std::mutex launch_mutex_;

@@ -58,7 +58,8 @@ void Creations::CountOccurrence(Creation& creation, uint64_t member) {
 Creation Creations::FromId(const ncclUniqueId& id, int size, int rank) {
   Creation creation{.info = {.key = XXH3_64bits(&id, sizeof id), .rank = rank, .size = size}};
   if (const auto stamp = ReadStamp(id)) {
-    creation.info.meeting_point = *stamp;
+    creation.info.meeting_point = stamp->contact;
+    if (stamp->key != 0) creation.info.key = stamp->key;
   } else if (IdsRepeat()) {
     creation.info.key = HashOf(creation.info.key, size);
     creation.blind_spots = journal::kRepeatedId;
@@ -89,12 +90,18 @@ Creation Creations::FromShrink(Communicator& parent, std::vector<int> excluded, 
   return creation;
 }
 
-// Newcomers have only the id and most old ranks only the parent, so each side sees the other as
-// unwatched.
 Creation Creations::FromGrow(Communicator& parent, int size) {
-  Creation creation = ChildOf(parent, HashOf(kGrow, size));
-  CountOccurrence(creation, parent.info().rank);
+  Creation creation = ChildOf(parent, kGrow);
+  creation.info.rank = parent.info().rank;
+  creation.info.size = size;
+  CountOccurrence(creation, creation.info.rank);
   return creation;
+}
+
+uint64_t Creations::NextGrowKey(const Communicator& parent) {
+  const uint64_t key = ChildOf(parent, kGrow).info.key;
+  const std::lock_guard lock(mutex_);
+  return HashOf(key, occurrences_[HashOf(key, parent.info().rank)]);
 }
 
 uint64_t Creations::UniqueKey() {
@@ -114,7 +121,7 @@ void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
     Warn("a process has more than " + std::to_string(journal::kCommunicators) +
          " communicators; the rest are not watched");
   } else if (creation.info.size > 0) {
-    // A child knows neither its rank nor its size until it is ready.
+    // A split or shrink knows neither its rank nor its size until it is ready.
     creation.communicator->EnterBarrier(Op::kInit, CurrentOrigin(shim_));
   }
 }

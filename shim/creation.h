@@ -35,6 +35,8 @@ class Creations {
   Creation FromSplit(Communicator& parent, int color);
   Creation FromShrink(Communicator& parent, std::vector<int> excluded, bool aborts);
   Creation FromGrow(Communicator& parent, int size);
+  // The key that the next FromGrow will give, which newcomers cannot derive.
+  uint64_t NextGrowKey(const Communicator& parent);
   uint64_t UniqueKey();
 
   void Begin(Creation& creation, const ncclConfig_t* config);

@@ -13,9 +13,9 @@ std::optional<CudaDriver> Load() {
   CudaDriver driver{};
   bool complete = library != nullptr;
   const auto find = [&](auto& function, const char* name) {
-    if (!complete) return;
+    if (library == nullptr) return;
     function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    complete = function != nullptr;
+    complete = complete && function != nullptr;
   };
   // Not the _ptsz variants: NCCL takes stream 0 for the legacy stream.
   find(driver.device_get, "cuDeviceGet");
@@ -33,6 +33,8 @@ std::optional<CudaDriver> Load() {
   find(driver.event_destroy, "cuEventDestroy_v2");
   const bool usable = complete;
   find(driver.context_id, "cuCtxGetId");
+  find(driver.capture_info, "cuStreamGetCaptureInfo_v3");
+  if (driver.capture_info == nullptr) find(driver.capture_info, "cuStreamGetCaptureInfo_v2");
   if (!complete) dlerror();  // Our failed lookups are not the host's.
   return usable ? std::optional(driver) : std::nullopt;
 }
@@ -61,6 +63,14 @@ bool CudaDriver::PrimaryContextActive(int device) const {
 unsigned long long CudaDriver::ContextId(CUcontext context) const {
   unsigned long long id = 0;
   return context_id != nullptr && context_id(context, &id) == CUDA_SUCCESS ? id : 0;
+}
+
+CaptureId CudaDriver::CaptureOf(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  const bool known = capture_info != nullptr && capture_info(stream, &status, &id, nullptr, nullptr,
+                                                             nullptr, nullptr) == CUDA_SUCCESS;
+  return known && status != CU_STREAM_CAPTURE_STATUS_NONE ? id + 1 : 0;
 }
 
 CUcontext CudaDriver::PrimaryContext(int device) const {

@@ -2,7 +2,12 @@
 
 #include <cuda.h>
 
+#include <cstdint>
+
 namespace hangsight::shim {
+
+// Unique for the life of the process, and never zero.
+using CaptureId = uint64_t;
 
 // The driver calls that GPU marks need, taken from the libcuda that NCCL has already loaded.
 struct CudaDriver {
@@ -14,6 +19,8 @@ struct CudaDriver {
   bool PrimaryContextActive(int device) const;
   // Zero before CUDA 12.
   unsigned long long ContextId(CUcontext context) const;
+  // Zero if the stream is in no capture, or the driver will not say.
+  CaptureId CaptureOf(CUstream stream) const;
 
   decltype(&cuDeviceGet) device_get;
   decltype(&cuDevicePrimaryCtxGetState) primary_state;
@@ -29,6 +36,9 @@ struct CudaDriver {
   decltype(&cuEventQuery) event_query;
   decltype(&cuEventDestroy) event_destroy;
   CUresult (*context_id)(CUcontext, unsigned long long*);
+  // Its versions differ only in the optional results after the id.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, void*, void*, void*,
+                           void*);
 };
 
 // The calling thread's, or -1.

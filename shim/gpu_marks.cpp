@@ -48,7 +48,7 @@ std::optional<bool> GpuMarks::IsCapturing(CUstream stream) const {
   return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void GpuMarks::Open(CUstream stream, bool exact, const journal::Dependencies& behind) {
+void GpuMarks::Open(CUstream stream, bool exact, bool replay, const journal::Dependencies& behind) {
   open_ = false;
   if (context_ == nullptr || frozen_) return;
   const std::optional<bool> capturing = IsCapturing(stream);
@@ -68,6 +68,7 @@ void GpuMarks::Open(CUstream stream, bool exact, const journal::Dependencies& be
   open_ = true;
   open_stream_ = stream;
   mark.behind = behind;
+  mark.replay = replay;
   mark.has_begin = mark_begin_ && exact && Record(mark.begin);
 }
 
@@ -118,6 +119,7 @@ void GpuMarks::Advance() {
       seen.pending_last = mark.last;
       seen.behind = mark.behind;
       seen.begin_unmarked = mark.has_begin ? 0 : 1;
+      seen.replay = mark.replay ? 1 : 0;
       if (mark.has_begin && seen.reached < mark.last &&
           driver_->event_query(mark.begin) == CUDA_SUCCESS) {
         seen.reached = mark.last;

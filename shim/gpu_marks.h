@@ -22,8 +22,8 @@ class GpuMarks {
   bool Start(int device, MarkLevel level);
 
   // Before NCCL launches on `stream`. `exact` says that the launch starts as soon as this one
-  // stream gets there.
-  void Open(CUstream stream, bool exact, const journal::Dependencies& behind);
+  // stream gets there, and `replay` that it is part of a graph.
+  void Open(CUstream stream, bool exact, bool replay, const journal::Dependencies& behind);
 
   // Once the calls with these indexes are on the stream.
   void Close(uint64_t first, uint64_t last);
@@ -47,6 +47,7 @@ class GpuMarks {
     CUevent begin = nullptr;
     CUevent end = nullptr;
     bool has_begin = false;
+    bool replay = false;
     uint64_t first = 0;
     uint64_t last = 0;
     journal::Dependencies behind{};

@@ -29,7 +29,7 @@ ncclResult_t EndGroup(bool launches, Forward forward) {
   WithShim([&](Shim&) { BeginGroupLaunch(group); });
   const ncclResult_t result = forward();
   WithShim([&](Shim& shim) {
-    FinishLaunch(group.calls, group.launches, result);
+    FinishLaunch(shim, group.calls, group.launches, result);
     for (const Creation& creation : group.creations) shim.creations.Finish(creation, result);
   });
   ForgetOpenGroup();

@@ -10,8 +10,9 @@
 namespace hangsight::shim {
 namespace {
 
+// `growing` is the communicator that the id is to grow, or null.
 template <typename Forward>
-ncclResult_t MakeId(ncclUniqueId* id, Forward forward) {
+ncclResult_t MakeId(ncclUniqueId* id, ncclComm_t growing, Forward forward) {
   const HookScope scope;
   const ncclResult_t result = forward();
   if (scope.nested() || result != ncclSuccess) return result;
@@ -23,7 +24,8 @@ ncclResult_t MakeId(ncclUniqueId* id, Forward forward) {
     const auto interface = StampableInterface(*id, version);
     if (!interface) return;
     if (const auto contact = shim.watcher.ContactOn(*interface, shim.settings.ports)) {
-      WriteStamp(*id, *contact);
+      const Communicator* parent = shim.creations.Find(growing);
+      WriteStamp(*id, {parent != nullptr ? shim.creations.NextGrowKey(*parent) : 0, *contact});
     }
   });
   return result;
@@ -141,11 +143,11 @@ using namespace hangsight::shim;
 extern "C" {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  return MakeId(id, FORWARD(ncclGetUniqueId, id));
+  return MakeId(id, nullptr, FORWARD(ncclGetUniqueId, id));
 }
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
-  return MakeId(id, FORWARD(ncclCommGetUniqueId, comm, id));
+  return MakeId(id, comm, FORWARD(ncclCommGetUniqueId, comm, id));
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {

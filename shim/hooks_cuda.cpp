@@ -1,15 +1,9 @@
 // Wrappers of the CUDA runtime's waits, and of the calls that say what those wait for.
-//
-// Each is exported only under the symbol versions of the runtimes that we know, and never as the
-// default. So a library reaches its own runtime, and a lookup by name finds nothing that is not
-// there without us.
-
-#include <driver_types.h>
 
 #include "shim/cuda_driver.h"
 #include "shim/host_thread.h"
 #include "shim/launch.h"
-#include "shim/real_runtime.h"
+#include "shim/runtime_wrapper.h"
 
 namespace hangsight::shim {
 namespace {
@@ -64,22 +58,27 @@ cudaError_t Copy(Forward forward, cudaMemcpyKind kind, cudaStream_t stream) {
   return to_host ? WaitForStream(forward, HostWait::kCopy, stream) : forward();
 }
 
-template <typename Forward>
-cudaError_t Record(Forward forward, cudaEvent_t event, cudaStream_t stream) {
+// In a capture, these calls order the graph's nodes and not the stream.
+template <typename Forward, typename Note>
+cudaError_t Order(Forward forward, cudaStream_t stream, Note note) {
   const cudaError_t result = forward();
   if (result != cudaSuccess) return result;
-  WithOrder(
-      [&](Shim& shim) { shim.stream_order.Recorded(Key::OfEvent(event), Key::OfStream(stream)); });
+  WithOrder([&](Shim& shim) {
+    if (shim.graphs.CaptureOf(stream) == 0) note(shim.stream_order, Key::OfStream(stream));
+  });
   return result;
 }
 
 template <typename Forward>
+cudaError_t Record(Forward forward, cudaEvent_t event, cudaStream_t stream) {
+  return Order(forward, stream,
+               [&](StreamOrder& order, const Key& on) { order.Recorded(Key::OfEvent(event), on); });
+}
+
+template <typename Forward>
 cudaError_t Await(Forward forward, cudaStream_t stream, cudaEvent_t event) {
-  const cudaError_t result = forward();
-  if (result != cudaSuccess) return result;
-  WithOrder(
-      [&](Shim& shim) { shim.stream_order.Awaited(Key::OfStream(stream), Key::OfEvent(event)); });
-  return result;
+  return Order(forward, stream,
+               [&](StreamOrder& order, const Key& on) { order.Awaited(on, Key::OfEvent(event)); });
 }
 
 // Forgotten first: another thread may be given the same handle as soon as it is free.
@@ -94,24 +93,6 @@ cudaError_t Destroy(Forward forward, const void* handle) {
 }  // namespace hangsight::shim
 
 using namespace hangsight::shim;
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and parameter lists.
-#define WRAP_VERSION(tag, version, name, parameters, arguments, body)                         \
-  extern "C" [[gnu::visibility("default")]] cudaError_t hangsight_##tag##_##name parameters { \
-    static std::atomic<void*> cached;                                                         \
-    const auto real =                                                                         \
-        reinterpret_cast<cudaError_t(*) parameters>(RuntimeFunction(cached, #name, version)); \
-    if (real == nullptr) return cudaErrorSharedObjectSymbolNotFound;                          \
-    const auto forward = [&] { return real arguments; };                                      \
-    return body;                                                                              \
-  }                                                                                           \
-  asm(".symver hangsight_" #tag "_" #name "," #name "@" version)
-
-#define WRAP(...)                                      \
-  WRAP_VERSION(v11, "libcudart.so.11.0", __VA_ARGS__); \
-  WRAP_VERSION(v12, "libcudart.so.12", __VA_ARGS__);   \
-  WRAP_VERSION(v13, "libcudart.so.13", __VA_ARGS__)
-// NOLINTEND(bugprone-macro-parentheses)
 
 WRAP(cudaStreamSynchronize, (cudaStream_t stream), (stream),
      WaitForStream(forward, HostWait::kStream, stream));

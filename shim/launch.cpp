@@ -55,6 +55,7 @@ Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& si
 void BeginGroupLaunch(Group& group) {
   std::vector<Launch>& launches = group.launches;
   for (const Call& call : group.calls) {
+    if (call.capture != 0) continue;
     auto launch = std::find_if(launches.begin(), launches.end(), [&](const Launch& other) {
       return other.communicator == call.communicator;
     });
@@ -76,11 +77,18 @@ void BeginGroupLaunch(Group& group) {
   }
 }
 
-void FinishLaunch(std::span<const Call> calls, std::span<const Launch> launches,
+void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
                   ncclResult_t result) {
   for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, result);
-  if (Accepted(result)) return;
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) call->communicator->Retract(*call);
+  if (Accepted(result)) {
+    for (const Call& call : calls) {
+      if (call.capture != 0) shim.graphs.Hold(call);
+    }
+    return;
+  }
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+    if (call->capture == 0) call->communicator->Retract(*call);
+  }
 }
 
 }  // namespace hangsight::shim

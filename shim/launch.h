@@ -78,7 +78,7 @@ Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& si
 
 // Journals the open group's calls, just before the outermost GroupEnd is forwarded.
 void BeginGroupLaunch(Group& group);
-void FinishLaunch(std::span<const Call> calls, std::span<const Launch> launches,
+void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
                   ncclResult_t result);
 
 template <typename Forward>
@@ -92,16 +92,17 @@ ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t
     call.communicator = CommunicatorFor(shim, handle, signature);
     if (call.communicator == nullptr) return;
     call.origin = CurrentOrigin(shim);
-    if (thread_state.group_depth > 0) return;
+    call.capture = shim.graphs.CaptureOf(stream);
+    if (thread_state.group_depth > 0 || call.capture != 0) return;
     launch.communicator = call.communicator;
     launch.communicator->Enter(call, launch);
     launch.communicator->BeforeLaunch(launch);
   });
   const ncclResult_t result = forward();
   if (call.communicator == nullptr) return result;
-  WithShim([&](Shim&) {
-    if (launch.communicator != nullptr) {
-      FinishLaunch({&call, 1}, {&launch, 1}, result);
+  WithShim([&](Shim& shim) {
+    if (thread_state.group_depth == 0) {
+      FinishLaunch(shim, {&call, 1}, {&launch, call.capture == 0 ? 1U : 0U}, result);
     } else if (Accepted(result)) {
       OpenGroup().calls.push_back(call);
     }

@@ -38,6 +38,10 @@ std::optional<Segment> SegmentHolding(const dl_phdr_info& library, const void* a
   return std::nullopt;
 }
 
+bool IsUs(const dl_phdr_info& library) {
+  return SegmentHolding(library, reinterpret_cast<const void*>(&PlaceOf)).has_value();
+}
+
 template <typename Search>
 void* SearchFrom(const void* address, Search search) {
   void* found = nullptr;
@@ -91,7 +95,7 @@ std::optional<Place> PlaceOf(const void* address) {
     if (const auto segment = SegmentHolding(library, address)) {
       place = {*segment, std::hash<std::string_view>()(library.dlpi_name), after_us};
     }
-    after_us = after_us || SegmentHolding(library, reinterpret_cast<const void*>(&PlaceOf));
+    after_us = after_us || IsUs(library);
     return place.has_value();
   });
   return place;
@@ -119,6 +123,19 @@ void* ExportOfFile(const char* file, const char* name) {
   AnyLibrary([&](const dl_phdr_info&) {
     if (const auto library = LibraryNamed(file)) found = ExportOf(*library, name);
     return true;
+  });
+  return found;
+}
+
+void* FirstExportAfterUs(const char* name, const char* version) {
+  void* found = nullptr;
+  bool after_us = false;
+  AnyLibrary([&](const dl_phdr_info& library) {
+    const link_map map = MapOf(library);
+    if (after_us && (version == nullptr || DefinesVersion(map, version)))
+      found = ExportOf(map, name);
+    after_us = after_us || IsUs(library);
+    return found != nullptr;
   });
   return found;
 }

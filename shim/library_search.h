@@ -43,6 +43,10 @@ void* ExportReachedFrom(const void* address, const char* name);
 // What the library that an import of `file` would get exports under that name, or null.
 void* ExportOfFile(const char* file, const char* name);
 
+// That of the first library loaded after us that has one, and defines `version` unless that is
+// null.
+void* FirstExportAfterUs(const char* name, const char* version);
+
 bool AnyLibraryExportsBoth(const char* one, const char* other);
 
 }  // namespace hangsight::shim

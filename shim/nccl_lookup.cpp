@@ -72,16 +72,6 @@ Dlsym ThroughHandle(Lookup& lookup, Wrapped function, void* definition) {
   return Answer(lookup, Wrap(copy, function, target, target));
 }
 
-// What RTLD_DEFAULT finds stays loaded for its caller, who may rely on that. So we ask for another
-// name in the same library. Inside a dlclose that is unloading it, the loader would abort.
-void KeepLoaded(Wrapped function, const void* definition, const void* caller) {
-  if (InsideDlclose() || ExportReachedFrom(caller, NameOf(function)) == definition) return;
-  for (const char* name : {kProfilingAliases[IndexOf(function)], kNcclProbe}) {
-    const void* beside = ExportBeside(definition, name);
-    if (beside != nullptr && GlibcDlsym()(RTLD_DEFAULT, name) == beside) return;
-  }
-}
-
 // After the global scope, RTLD_DEFAULT searches the libraries that were opened with its caller.
 Dlsym InLocalScope(Lookup& lookup, Wrapped function, const void* caller) {
   const std::optional<Place> place = PlaceOf(caller);
@@ -117,6 +107,17 @@ Dlsym Route(Lookup& lookup, Wrapped function, const void* caller) {
 }
 
 }  // namespace
+
+// We ask for another name in the same library. Inside a dlclose that is unloading it, the loader
+// would abort.
+void KeepLoaded(Wrapped function, const void* definition, const void* caller) {
+  if (InsideDlclose() || ExportReachedFrom(caller, NameOf(function)) == definition) return;
+  for (const char* name : {kProfilingAliases[IndexOf(function)], kNcclProbe}) {
+    const void* beside = ExportBeside(definition, name);
+    if (beside != nullptr && GlibcDlsym()(RTLD_DEFAULT, name) == beside) break;
+  }
+  dlerror();  // Our failed lookups are not the host's.
+}
 
 Dlsym RouteNcclLookup(Lookup& lookup, const void* caller) {
   const auto* name =

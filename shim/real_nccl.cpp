@@ -4,37 +4,28 @@
 
 #include <string>
 
-#include "shim/loaded_libraries.h"
+#include "shim/cached_function.h"
 #include "shim/log.h"
 #include "shim/nccl_copy.h"
+#include "shim/nccl_lookup.h"
 #include "shim/real_dlsym.h"
 
 namespace hangsight::shim {
 namespace {
 
-// RTLD_NEXT does not see a library that a Python extension loaded locally, but a handle does.
-void* OpenLocalNccl() {
-  if (void* library = LibraryHandle(kNcclFileName).Keep()) return library;
-  for (const std::string& name : LoadedLibraries()) {
-    LibraryHandle library(name.c_str());
-    if (library.get() != nullptr && GlibcDlsym()(library.get(), kNcclProbe) != nullptr) {
-      return library.Keep();
-    }
-  }
-  // A binding that found our wrappers believes that NCCL is loaded, and skips loading it.
-  return dlopen(kNcclFileName, RTLD_LAZY | RTLD_LOCAL);
-}
-
-void* LocalNccl() {
-  static std::atomic<void*> cached;
-  if (cached.load() == nullptr) cached.store(OpenLocalNccl());
-  return cached.load();
+// RTLD_NEXT does not see a library that a Python extension loaded locally.
+const void* LocalNccl() {
+  if (const void* probe = ExportOfFile(kNcclFileName, kNcclProbe)) return probe;
+  if (const void* probe = FirstExportAfterUs(kNcclProbe, nullptr)) return probe;
+  // A program that found our exports believes that NCCL is loaded, and skips loading it.
+  void* library = dlopen(kNcclFileName, RTLD_LAZY | RTLD_LOCAL);
+  return library != nullptr ? GlibcDlsym()(library, kNcclProbe) : nullptr;
 }
 
 void* FindLinkedFunction(const char* name) {
   void* function = FindAfterUs(name);
   if (function == nullptr) {
-    if (void* library = LocalNccl()) function = GlibcDlsym()(library, name);
+    if (const void* probe = LocalNccl()) function = ExportReachedFrom(probe, name);
     dlerror();  // Our failed lookups are not the host's.
   }
   return function;
@@ -48,6 +39,15 @@ void* FindIn(const NcclCopy* copy, const char* name) {
   return function;
 }
 
+void* LinkedTarget(Wrapped function, const void* caller) {
+  static constinit std::array<CachedFunction, kWrappedNames.size()> targets{};
+  return targets[IndexOf(function)].Get(NameOf(function), [&] {
+    void* target = FindIn(nullptr, NameOf(function));
+    if (target != nullptr) KeepLoaded(function, target, caller);
+    return target;
+  });
+}
+
 }  // namespace
 
 void* FindRealFunction(const char* name) {
@@ -55,12 +55,11 @@ void* FindRealFunction(const char* name) {
 }
 
 void* RealFunction(Wrapped function, const void* caller) {
-  static Targets linked_targets;
   // NCCL calls its own exports, also from threads of its own.
   NcclCopy* copy = NcclCopy::Running(caller);
   if (copy == nullptr) copy = CopyScope::Current();
-  std::atomic<void*>& cached =
-      (copy != nullptr ? copy->targets : linked_targets)[IndexOf(function)];
+  if (copy == nullptr) return LinkedTarget(function, caller);
+  std::atomic<void*>& cached = copy->targets[IndexOf(function)];
   void* target = cached.load(std::memory_order_acquire);
   if (target == nullptr) {
     target = FindIn(copy, NameOf(function));

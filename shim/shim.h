@@ -6,6 +6,7 @@
 #include "hangsight/journal.h"
 #include "hangsight/settings.h"
 #include "shim/creation.h"
+#include "shim/graphs.h"
 #include "shim/mark_poller.h"
 #include "shim/registry.h"
 #include "shim/sites.h"
@@ -34,6 +35,7 @@ class Shim {
   Sites sites;
   WatcherLink watcher;
   StreamOrder stream_order;
+  Graphs graphs;
   Registry registry;
   Creations creations;
 

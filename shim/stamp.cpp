@@ -18,16 +18,17 @@ constexpr int kFirstUnknownVersion = NCCL_VERSION(2, 33, 0);
 constexpr size_t kUsedBytes = 40;
 constexpr uint64_t kFixedIdMagic = 0x0280028002800280;
 
-struct Stamp {
+struct Tail {
+  uint64_t key = 0;
   std::array<char, 8> tag = {'h', 'a', 'n', 'g', 's', 'i', 't', '1'};
   Contact contact;
   uint64_t checksum = 0;  // Of the whole id before it: a stale stamp can linger in a reused buffer.
 };
-constexpr size_t kStampOffset = sizeof(ncclUniqueId) - sizeof(Stamp);
-static_assert(kStampOffset >= kUsedBytes && std::has_unique_object_representations_v<Stamp>);
+constexpr size_t kTailOffset = sizeof(ncclUniqueId) - sizeof(Tail);
+static_assert(kTailOffset >= kUsedBytes && std::has_unique_object_representations_v<Tail>);
 
 uint64_t Checksum(const ncclUniqueId& id) {
-  return XXH3_64bits(id.internal, sizeof id - sizeof(Stamp::checksum));
+  return XXH3_64bits(id.internal, sizeof id - sizeof(Tail::checksum));
 }
 
 }  // namespace
@@ -53,18 +54,18 @@ std::optional<Contact> StampableInterface(const ncclUniqueId& id, int nccl_versi
   return interface.valid() ? std::optional(interface) : std::nullopt;
 }
 
-void WriteStamp(ncclUniqueId& id, const Contact& contact) {
-  Stamp stamp{.contact = contact};
-  std::memcpy(id.internal + kStampOffset, &stamp, sizeof stamp);
-  stamp.checksum = Checksum(id);
-  std::memcpy(id.internal + kStampOffset, &stamp, sizeof stamp);
+void WriteStamp(ncclUniqueId& id, const Stamp& stamp) {
+  Tail tail{.key = stamp.key, .contact = stamp.contact};
+  std::memcpy(id.internal + kTailOffset, &tail, sizeof tail);
+  tail.checksum = Checksum(id);
+  std::memcpy(id.internal + kTailOffset, &tail, sizeof tail);
 }
 
-std::optional<Contact> ReadStamp(const ncclUniqueId& id) {
-  Stamp stamp;
-  std::memcpy(static_cast<void*>(&stamp), id.internal + kStampOffset, sizeof stamp);
-  if (stamp.tag != Stamp().tag || stamp.checksum != Checksum(id)) return std::nullopt;
-  return stamp.contact;
+std::optional<Stamp> ReadStamp(const ncclUniqueId& id) {
+  Tail tail;
+  std::memcpy(static_cast<void*>(&tail), id.internal + kTailOffset, sizeof tail);
+  if (tail.tag != Tail().tag || tail.checksum != Checksum(id)) return std::nullopt;
+  return Stamp{tail.key, tail.contact};
 }
 
 }  // namespace hangsight::shim

@@ -13,9 +13,15 @@ namespace hangsight::shim {
 // which is when a NCCL_COMM_ID from its config file becomes visible.
 std::optional<Contact> StampableInterface(const ncclUniqueId& id, int nccl_version);
 
-void WriteStamp(ncclUniqueId& id, const Contact& contact);
+struct Stamp {
+  // For a grow, whose old ranks never see the id: the key that they will derive. Otherwise zero.
+  uint64_t key = 0;
+  Contact contact;
+};
 
-std::optional<Contact> ReadStamp(const ncclUniqueId& id);
+void WriteStamp(ncclUniqueId& id, const Stamp& stamp);
+
+std::optional<Stamp> ReadStamp(const ncclUniqueId& id);
 
 // Whether ids are derived from NCCL_COMM_ID, so that two communicators can have the same one.
 bool IdsRepeat();

@@ -87,6 +87,16 @@ BEFORE_SANITIZERS bool HasSoname(const link_map& library, const char* name) {
   return soname != nullptr && Equal(soname, name);
 }
 
+bool DefinesVersion(const link_map& library, const char* version) {
+  for (const char* at = Table<char>(library, DT_VERDEF); at != nullptr;) {
+    const auto* entry = reinterpret_cast<const ElfW(Verdef)*>(at);
+    const auto* name = reinterpret_cast<const ElfW(Verdaux)*>(at + entry->vd_aux);
+    if (Equal(Table<char>(library, DT_STRTAB) + name->vda_name, version)) return true;
+    at = entry->vd_next != 0 ? at + entry->vd_next : nullptr;
+  }
+  return false;
+}
+
 const char* NeededBy(const link_map& library, size_t position) {
   return Text(library, DT_NEEDED, position);
 }

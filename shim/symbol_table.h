@@ -13,6 +13,8 @@ void* ExportOf(const link_map& library, const char* name);
 
 bool HasSoname(const link_map& library, const char* name);
 
+bool DefinesVersion(const link_map& library, const char* version);
+
 // The name of the library that it links at this position, or null past the last.
 const char* NeededBy(const link_map& library, size_t position);
 

@@ -31,13 +31,15 @@ inline constexpr State kLastState = State::kAborted;
 
 // Reasons why a communicator's counts prove nothing. These bits are stored in saved reports.
 enum BlindSpot : uint32_t {
-  kCaptured = 1 << 0,        // Calls were captured in a graph, whose replays make no NCCL call.
-  kOneSided = 1 << 1,        // One-sided or device-side traffic has no counterpart to match.
-  kRepeatedId = 1 << 2,      // The id does not tell this communicator from others.
-  kLaunchFailed = 1 << 3,    // A failed launch may have left part of its work behind.
-  kMarksFailed = 1 << 4,     // The driver gave an error when asked about the GPU's progress.
-  kHistoryOverrun = 1 << 5,  // Set by the reader: records were overwritten unread.
-  kMarksHung = 1 << 6,       // Set by the diagnosis: the driver does not answer.
+  kCaptured = 1 << 0,         // Calls were counted as they were captured, and replays go unseen.
+  kOneSided = 1 << 1,         // One-sided or device-side traffic has no counterpart to match.
+  kRepeatedId = 1 << 2,       // The id does not tell this communicator from others.
+  kLaunchFailed = 1 << 3,     // A failed launch may have left part of its work behind.
+  kMarksFailed = 1 << 4,      // The driver gave an error when asked about the GPU's progress.
+  kHistoryOverrun = 1 << 5,   // Set by the reader: records were overwritten unread.
+  kMarksHung = 1 << 6,        // Set by the diagnosis: the driver does not answer.
+  kGraphUnfollowed = 1 << 7,  // A graph with its calls may be launched out of sight.
+  kInsideReplay = 1 << 8,     // Of a finding only: no mark shows how far a graph has got.
 };
 
 struct CommunicatorInfo {
@@ -76,12 +78,14 @@ struct GpuProgress {
   Instant polled_at{};
   // Of that oldest launch: what came before it on its stream, and whether `reached` can tell.
   Dependencies behind{};
-  uint64_t begin_unmarked = 0;
+  uint32_t begin_unmarked = 0;
+  uint32_t replay = 0;  // It is part of a graph, whose other work may be what is unfinished.
 };
 
 struct alignas(64) Communicator {
   Published<CommunicatorInfo> info;
   std::atomic<uint32_t> blind_spots;
+  std::atomic<uint32_t> holds_captures;  // Captured calls have been left to count when replayed.
   alignas(64) std::atomic<uint64_t> returned;  // The index of the last call that NCCL accepted.
   std::atomic<uint64_t> marked;                // The index of the last call that has a GPU mark.
   std::array<std::atomic<uint64_t>, kBarrierOps> barriers_returned;

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.product import TESTS
+
 # These neither launch work nor wait for another rank.
 UNWRAPPED = {
     "queries": """
@@ -46,6 +48,15 @@ def test_every_export_is_classified_and_we_export_no_other(product, nccl_exports
     unwrapped = set(" ".join(UNWRAPPED.values()).split())
     assert unwrapped <= nccl_exports
     assert exports(product.library) == nccl_exports - unwrapped
+
+
+def test_our_declarations_agree_with_the_newest_header(request, torch_env, nccl_exports):
+    newest = Path(request.config.getoption("--nccl-env")[-1])
+    (nccl_headers,) = newest.glob("lib/*/site-packages/nvidia/nccl/include")
+    (cuda_headers,) = torch_env.glob("lib/*/site-packages/nvidia/cu13/include")
+    assert "ncclAllReduceConfig" in (nccl_headers / "nccl.h").read_text()
+    compiler = ["g++", "-fsyntax-only", "-xc++", f"-I{nccl_headers}", f"-I{cuda_headers}"]
+    subprocess.run([*compiler, TESTS.parent / "shim/nccl_api.h"], check=True)
 
 
 def test_doctor_accepts_pytorch_from_pypi(product, host, torch_env):

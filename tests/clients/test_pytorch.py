@@ -36,3 +36,16 @@ def test_two_nodes_name_the_rank_that_was_killed(torchrun, nodes, strategy, culp
     other = job.hosts[1 - culprit // 2]
     job.await_text(f"hangsight: rank {culprit} (node{culprit // 2}, pid ", other)
     job.await_finding(host=other, kind="gone", culprits=[culprit], proven=True)
+
+
+def test_rank_that_replays_another_graph_is_named(torchrun):
+    job = torchrun("graphs.py", 2)
+    job.await_finding(culprits=[2], seq=7, proven=False, blind_spots=["inside_graph"])
+    job.await_text("graphs.py:")
+
+
+def test_healthy_replays_show_nothing_of_ours(torchrun):
+    job = torchrun("graphs.py", -1)
+    assert job.finish() == [0], job.output()
+    assert "hangsight:" not in job.output()
+    assert job.leftovers() == []

@@ -35,6 +35,8 @@ add_loader_helper(late_asker late_asker)
 add_loader_helper(late_asker_with_nccl late_asker test_tiny_nccl)
 add_loader_helper(late_asker_beside_nccl asker test_late_asker test_tiny_nccl)
 add_loader_helper(linked_caller linked_caller fakegpu_nccl)
+add_loader_helper(unlinked_caller linked_caller)
+add_loader_helper(late_caller late_caller test_tiny_nccl fakegpu_cudart)
 
 add_executable(native_rank native_rank.cpp)
 target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)

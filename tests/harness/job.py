@@ -163,6 +163,14 @@ class Job:
         assert set(statuses) == {0}
         assert self.leftovers() == []
 
+    def assert_healthy(self):
+        """Has the leader examine the job while its ranks hold, and then lets it end."""
+        self.await_holding()
+        report = self.await_coverage(len(self.processes))
+        assert report["findings"] == []
+        self.assert_silent()
+        return report
+
     def stop(self):
         running = [process for process in self.processes if process.poll() is None]
         for pid in [pid for process in running for pid in family(process.pid)]:

@@ -38,6 +38,8 @@ def imported_by(path, name, result=c_int):
 
 @functools.cache
 def function(name, result=c_int):
+    if "SCENARIO_DLSYM" in os.environ:
+        return ctypes.CFUNCTYPE(result)((name, ctypes.CDLL("libnccl.so.2")))
     return imported_by(os.environ["SCENARIO_EXTENSION"], name, result)
 
 
@@ -57,6 +59,12 @@ def runtime_function(name):
     directory = os.path.dirname(os.environ["SCENARIO_EXTENSION"])
     linked = imported_by(f"{directory}/libtest_runtime_extension.so", name)
     return linked or getattr(runtime(), name)
+
+
+def hide_runtime():
+    """From now on its calls pass the shim by, as those of a static runtime do."""
+    global runtime_function
+    runtime_function = lambda name: getattr(runtime(), name)  # noqa: E731
 
 
 def cuda(name, *arguments):
@@ -127,13 +135,18 @@ class Gpu:
         cuda("cudaMemcpy", byref(value), self.output, c_size_t(4), TO_HOST)
         return value.value
 
-    def capture(self, work):
-        """Returns a function that replays what `work` enqueues."""
-        graph, executable = c_void_p(), c_void_p()
+    def capture_graph(self, work):
+        graph = c_void_p()
         cuda("cudaStreamBeginCapture", self.stream, 0)
         work()
         cuda("cudaStreamEndCapture", self.stream, byref(graph))
+        return graph
+
+    def capture(self, work):
+        """Returns a function that replays what `work` enqueues."""
+        graph, executable = self.capture_graph(work), c_void_p()
         cuda("cudaGraphInstantiateWithFlags", byref(executable), graph, ctypes.c_ulonglong(0))
+        cuda("cudaGraphDestroy", graph)
         return lambda: cuda("cudaGraphLaunch", executable, self.stream)
 
 
@@ -141,10 +154,15 @@ class Comm:
     def __init__(self, gpu, handle=None):
         self.gpu = gpu
         self.handle = c_void_p(handle)
+        self.tuning = None  # If set, collectives go through their Config variants.
 
     def enqueue(self, name, count, dtype, *more, buffers=None):
         buffers = buffers or (self.gpu.input, self.gpu.output)
-        call(name, *buffers, c_size_t(count), DTYPES[dtype], *more, self.handle, self.gpu.stream)
+        arguments = [*buffers, c_size_t(count), DTYPES[dtype], *more, self.handle, self.gpu.stream]
+        if self.tuning is None:
+            call(name, *arguments)
+        else:
+            call(f"{name}Config", *arguments, self.tuning)
 
     def all_reduce(self, count=1, dtype="f32", op="sum"):
         self.enqueue("ncclAllReduce", count, dtype, REDUCTIONS.get(op, op))
@@ -178,6 +196,12 @@ class Comm:
 
     def recv(self, peer, count=1, dtype="f32"):
         self.enqueue("ncclRecv", count, dtype, peer, buffers=[self.gpu.output])
+
+    def signal(self, peer):
+        call("ncclSignal", peer, 0, 0, 0, self.handle, self.gpu.stream)
+
+    def wait_signal(self, peer):
+        call("ncclWaitSignal", 1, (c_int * 4)(1, peer, 0, 0), self.handle, self.gpu.stream)
 
     def sync(self):
         self.gpu.sync()

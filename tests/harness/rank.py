@@ -43,6 +43,20 @@ class Rank:
         nccl.call("ncclCommInitRankConfig", *arguments, nccl.config(blocking))
         return comm
 
+    def grow(self, old, size, name):
+        """`old` is None for a newcomer. Rank 0 makes the id."""
+        made, grown = nccl.UniqueId(), nccl.Comm(self.gpu)
+        if self.rank == 0:
+            nccl.call("ncclCommGetUniqueId", old.handle, ctypes.byref(made))
+            self.post(f"id-{name}", bytes(made))
+        if old is None:
+            made = nccl.UniqueId.from_buffer_copy(self.wait(f"id-{name}"))
+            arguments = (None, size, ctypes.byref(made), self.rank)
+        else:
+            arguments = (old.handle, size, None, -1)
+        nccl.call("ncclCommGrow", *arguments, ctypes.byref(grown.handle), None)
+        return grown
+
     def hold(self, until="finish"):
         """Tells the test that this rank has got here, and waits for its message."""
         self.post(f"holding-{self.rank}")

@@ -1,14 +1,22 @@
-// As extension.cpp, for the CUDA runtime's waits and the calls that order them.
+// As extension.cpp, for the CUDA runtime's calls that the shim wraps.
 
-#define FUNCTIONS(X)        \
-  X(cudaDeviceSynchronize); \
-  X(cudaEventDestroy);      \
-  X(cudaEventRecord);       \
-  X(cudaEventSynchronize);  \
-  X(cudaMemcpy);            \
-  X(cudaMemcpyAsync);       \
-  X(cudaStreamDestroy);     \
-  X(cudaStreamSynchronize); \
+#define FUNCTIONS(X)                \
+  X(cudaDeviceSynchronize);         \
+  X(cudaEventDestroy);              \
+  X(cudaEventRecord);               \
+  X(cudaEventSynchronize);          \
+  X(cudaGraphDestroy);              \
+  X(cudaGraphExecDestroy);          \
+  X(cudaGraphExecUpdate);           \
+  X(cudaGraphInstantiate);          \
+  X(cudaGraphInstantiateWithFlags); \
+  X(cudaGraphLaunch);               \
+  X(cudaMemcpy);                    \
+  X(cudaMemcpyAsync);               \
+  X(cudaStreamBeginCapture);        \
+  X(cudaStreamEndCapture);          \
+  X(cudaStreamDestroy);             \
+  X(cudaStreamSynchronize);         \
   X(cudaStreamWaitEvent)
 
 #include "address_of.h"

@@ -10,15 +10,6 @@ import pytest
 from harness import nccl
 
 
-def assert_healthy(job):
-    """Has the leader examine the job while its ranks hold, and then lets it end."""
-    job.await_holding()
-    report = job.await_coverage(len(job.processes))
-    assert report["findings"] == []
-    job.assert_silent()
-    return report
-
-
 def test_every_operation_gives_its_result_and_is_counted(launch):
     @launch()
     def job(r):
@@ -43,7 +34,7 @@ def test_every_operation_gives_its_result_and_is_counted(launch):
         r.hold()
         r.world.destroy()
 
-    for members in assert_healthy(job)["communicators"][0]["members"]:
+    for members in job.assert_healthy()["communicators"][0]["members"]:
         assert (members["collectives"], members["sends"], members["receives"]) == (9, 1, 1)
 
 
@@ -58,7 +49,7 @@ def test_equal_calls_from_different_lines(launch):
             r.world.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 def test_pipeline_with_one_forward_one_backward(launch):
@@ -86,7 +77,7 @@ def test_pipeline_with_one_forward_one_backward(launch):
             exchange(give_gradient)
         r.hold()
 
-    members = assert_healthy(job)["communicators"][0]["members"]
+    members = job.assert_healthy()["communicators"][0]["members"]
     assert {member["sends"] for member in members} == {12, 24}
 
 
@@ -103,7 +94,7 @@ def test_calls_grouped_differently_that_finish(launch):
         r.world.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 def test_calls_that_nccl_treats_as_equal(launch):
@@ -118,7 +109,7 @@ def test_calls_that_nccl_treats_as_equal(launch):
         r.world.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 def test_refused_calls_and_simulated_groups_take_no_number(launch):
@@ -141,7 +132,7 @@ def test_refused_calls_and_simulated_groups_take_no_number(launch):
         r.world.sync()
         r.hold()
 
-    assert {m["collectives"] for m in assert_healthy(job)["communicators"][0]["members"]} == {2}
+    assert {m["collectives"] for m in job.assert_healthy()["communicators"][0]["members"]} == {2}
 
 
 def test_refused_revoke_and_shrink_end_nothing(launch):
@@ -176,7 +167,7 @@ def test_host_runs_thousands_of_calls_ahead(launch):
         r.world.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 def test_uneven_all_to_all(launch):
@@ -191,7 +182,7 @@ def test_uneven_all_to_all(launch):
         r.world.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 def test_subgroups_of_every_shape(launch):
@@ -207,7 +198,7 @@ def test_subgroups_of_every_shape(launch):
         r.world.steps(1)
         r.hold()
 
-    sizes = [comm["size"] for comm in assert_healthy(job)["communicators"]]
+    sizes = [comm["size"] for comm in job.assert_healthy()["communicators"]]
     assert sizes == [4, 3, 2, 2, 2, 2, 1, 1, 1, 1]
 
 
@@ -223,7 +214,7 @@ def test_opposite_orders_on_independent_streams(launch):
             comm.sync()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 @pytest.mark.parametrize("leave", ["destroy", "exit", "_exit"])
@@ -265,21 +256,6 @@ def test_small_send_outlives_its_sender(launch):
     job.assert_silent()
 
 
-def test_captured_calls_are_replayed(launch):
-    @launch()
-    def job(r):
-        r.world.steps(1)
-        r.gpu.put(1)
-        replay = r.gpu.capture(r.world.all_reduce)
-        for _ in range(20):
-            replay()
-        assert r.gpu.get() == 4
-        r.world.steps(1)
-        r.hold()
-
-    assert_healthy(job)
-
-
 def test_communicators_come_and_go(launch):
     @launch(size=2)
     def job(r):
@@ -289,7 +265,7 @@ def test_communicators_come_and_go(launch):
             child.destroy()
         r.hold()
 
-    assert_healthy(job)
+    job.assert_healthy()
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

@@ -93,13 +93,13 @@ def test_wrapped_functions_are_present_only_where_they_were(compare, mode):
             askers.append("asker_with_nccl")
         for asker in askers:
             for label, scope in scopes.items():
-                for name in ("ncclAllReduce", "ncclCommGrow"):
+                for name in ("ncclAllReduce", "ncclPutSignal"):
                     found, error = loader.ask(scope, name, asker)
                     print(asker, label, name, bool(found), error and error.endswith(name))
 
     lines = compare(job)
     assert f"asker default ncclAllReduce {mode == os.RTLD_GLOBAL}" in " ".join(lines)
-    assert all(line.endswith("False True") for line in lines if "ncclCommGrow" in line)
+    assert all(line.endswith("False True") for line in lines if "ncclPutSignal" in line)
 
 
 def test_dlerror_has_the_same_words_for_a_function_that_nccl_lacks(compare):
@@ -107,8 +107,8 @@ def test_dlerror_has_the_same_words_for_a_function_that_nccl_lacks(compare):
         from harness import loader
 
         print(loader.ask(loader.DEFAULT, "ncclAllReduce"))
-        print(loader.ask(loader.handle("libnccl.so.2"), "ncclCommGrow"))
-        print(loader.ask(loader.DEFAULT, "ncclCommGrow", "asker_with_nccl"))
+        print(loader.ask(loader.handle("libnccl.so.2"), "ncclPutSignal"))
+        print(loader.ask(loader.DEFAULT, "ncclPutSignal", "asker_with_nccl"))
 
     assert all("undefined symbol: nccl" in line for line in compare(job))
 

@@ -107,7 +107,45 @@ def test_lookup_fails_as_before_in_a_library_that_outlives_its_opener(compare, h
         opener = loader.helper("asker_beside_nccl")
         loader.helper("asker")
         loader.close(opener)
-        print(loader.ask(loader.DEFAULT, "ncclCommGrow"))
+        print(loader.ask(loader.DEFAULT, "ncclPutSignal"))
 
     (line,) = compare(job, **helpers)
-    assert "libtest_asker.so: undefined symbol: ncclCommGrow" in line
+    assert "libtest_asker.so: undefined symbol: ncclPutSignal" in line
+
+
+def test_first_linked_calls_at_exit_run_no_constructor_again(compare, helpers):
+    def job(r):
+        ctypes.CDLL("libtest_late_caller.so")
+
+    assert compare(job, TINY_NCCL_TALKS=1, **helpers) == ["nccl constructed", "caller got 0 0"]
+
+
+def test_linked_calls_keep_no_library_and_follow_a_reloaded_one(compare, helpers):
+    def job(r):
+        from harness import loader
+
+        for mark in (7, 8):
+            caller = ctypes.CDLL("libtest_late_caller.so")
+            caller.set_mark(mark)
+            old = ctypes.c_void_p(loader.page(caller.set_mark) * os.sysconf("SC_PAGESIZE"))
+            loader.close(caller)
+            # Takes the place of the library, so that it cannot come back there.
+            private_and_anonymous = 0x22
+            ctypes.CDLL(None).mmap(old, ctypes.c_size_t(1), 0, private_and_anonymous, -1, None)
+
+    lines = ["nccl constructed", "caller got 7 0", "nccl constructed", "caller got 8 0"]
+    assert compare(job, TINY_NCCL_TALKS=1, **helpers) == lines
+
+
+def test_global_nccl_outlives_its_handle_once_it_has_been_called(compare, helpers):
+    def job(r):
+        from harness import loader
+
+        library = ctypes.CDLL("libtest_tiny_nccl.so", os.RTLD_GLOBAL)
+        library.set_mark(7)
+        caller = ctypes.CDLL("libtest_unlinked_caller.so")
+        print(caller.one_plus_destroy())
+        loader.close(library)
+        print(caller.one_plus_destroy())
+
+    assert compare(job, **helpers) == ["8", "8"]

@@ -27,8 +27,8 @@ add_stand_in(cudart 13 cudart/exports.map
 add_stand_in(nccl 2 nccl/exports.map
   nccl/address.cc nccl/bootstrap.cc nccl/call.cc nccl/communicator.cc nccl/creation.cc
   nccl/group.cc nccl/kernel.cc nccl/launch.cc nccl/mesh.cc nccl/monitor.cc nccl/operations.cc
-  nccl/reduction.cc nccl/resources.cc nccl/run_collective.cc nccl/run_transfers.cc nccl/socket.cc
-  nccl/teardown.cc)
+  nccl/reduction.cc nccl/resources.cc nccl/run_collective.cc nccl/run_transfers.cc nccl/signals.cc
+  nccl/socket.cc nccl/teardown.cc)
 add_stand_in(cublas 13 cublas/blas.map cublas/blas.cc)
 add_stand_in(cublasLt 13 cublas/blas_lt.map cublas/blas_lt.cc)
 

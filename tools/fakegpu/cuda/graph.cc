@@ -29,6 +29,20 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
   });
 }
 
+// Of the topology, only the number of nodes is compared.
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo*) {
+  return Call([&] {
+    Graph& current = *Executables::Find(executable);
+    const Graph& next = *Graphs::Find(graph);
+    Require(current.operations.size() == next.operations.size(),
+            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    current.operations = next.operations;
+    // Earlier launches may still need the old ones.
+    current.user_objects.insert(current.user_objects.end(), next.user_objects.begin(),
+                                next.user_objects.end());
+  });
+}
+
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return Call([&] { Executables::Remove(executable); });
 }

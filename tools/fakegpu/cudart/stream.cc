@@ -151,6 +151,12 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
   return cudaGraphInstantiate(executable, graph, flags);
 }
 
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* info) {
+  return Forward(DRIVER(cuGraphExecUpdate), executable, graph,
+                 reinterpret_cast<CUgraphExecUpdateResultInfo*>(info));
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return Forward(DRIVER(cuGraphLaunch), executable, stream);
 }

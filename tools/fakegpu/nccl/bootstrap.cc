@@ -167,19 +167,26 @@ std::vector<Descriptor> ConnectMembers(const std::vector<Member>& members, int r
   return sockets;
 }
 
+void MakeId(ncclUniqueId& id) {
+  const int version = GetSettings().version;
+  RootHandle handle = {version < kVersionWithMagic ? 0 : Random(), LocalAddress(), 0};
+  if (const auto fixed = FixedRootAddress()) {
+    handle.address = *fixed;
+    if (version >= kVersionWithFixedMagic) handle.magic = kFixedMagic;
+  } else {
+    handle.address = StartRoot(handle);
+  }
+  Encode(handle, id);
+}
+
+ncclUniqueId WithoutTail(const ncclUniqueId& id) {
+  ncclUniqueId head = {};
+  std::memcpy(head.internal, id.internal, sizeof(RootHandle));
+  return head;
+}
+
 NCCL_EXPORT(ncclResult_t, ncclGetUniqueId, ncclUniqueId* id) {
-  return Call([&] {
-    ncclUniqueId& target = Out(id);
-    const int version = GetSettings().version;
-    RootHandle handle = {version < kVersionWithMagic ? 0 : Random(), LocalAddress(), 0};
-    if (const auto fixed = FixedRootAddress()) {
-      handle.address = *fixed;
-      if (version >= kVersionWithFixedMagic) handle.magic = kFixedMagic;
-    } else {
-      handle.address = StartRoot(handle);
-    }
-    Encode(handle, target);
-  });
+  return Call([&] { MakeId(Out(id)); });
 }
 
 }  // namespace fakegpu::nccl

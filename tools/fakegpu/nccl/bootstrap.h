@@ -19,6 +19,11 @@ struct Member {
 
 Member DescribeSelf(const Listener& listener, CUdevice device);
 
+void MakeId(ncclUniqueId& id);
+
+// Only the bytes that NCCL itself wrote.
+ncclUniqueId WithoutTail(const ncclUniqueId& id);
+
 // Under NCCL_COMM_ID it is rank 0 that starts the root, during init.
 void StartFixedRoot(const ncclUniqueId& id);
 

@@ -3,6 +3,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <mutex>
 
@@ -13,6 +14,7 @@ namespace fakegpu::nccl {
 namespace {
 
 constexpr int kOldestVersion = 21400;
+constexpr int kNewestVersion = std::max(NCCL_VERSION_CODE, 23207);
 
 std::mutex last_error_mutex;
 char last_error[1024];
@@ -21,7 +23,7 @@ Settings ReadSettings() {
   try {
     return {
         .version = static_cast<int>(IntegerSetting("FAKEGPU_NCCL_VERSION", NCCL_VERSION_CODE,
-                                                   kOldestVersion, NCCL_VERSION_CODE)),
+                                                   kOldestVersion, kNewestVersion)),
         .mismatch_completes = ChoiceSetting("FAKEGPU_MISMATCH", "hang", "complete"),
         .peer_death_is_error = ChoiceSetting("FAKEGPU_PEER_DEATH", "hang", "error"),
         .eager_bytes = ByteSetting("FAKEGPU_EAGER_BYTES", 0),

@@ -71,6 +71,7 @@ struct Communicator {
   std::unique_ptr<Mesh> mesh;
   CUevent last_kernel = nullptr;  // Chains the kernels, whichever streams they are in.
 
+  std::optional<ncclUniqueId> grow_id;  // If this rank made the one for the next grow.
   bool collectives_connected = false;
   uint64_t collectives_run = 0;
   std::map<ncclRedOp_t, Multiplier> multipliers;

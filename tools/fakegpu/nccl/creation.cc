@@ -12,6 +12,7 @@ constexpr int kVersionWithSplit = 21800;
 constexpr int kVersionWithScalableInit = 22300;
 constexpr int kVersionWithPrivateInitAllGroup = 22500;
 constexpr int kVersionWithShrink = 22700;
+constexpr int kVersionWithGrow = 22900;
 
 bool IsBlocking(const ncclConfig_t* config, bool inherited) {
   int blocking = inherited;
@@ -23,6 +24,13 @@ bool IsBlocking(const ncclConfig_t* config, bool inherited) {
   }
   if (GetSettings().blocking_override >= 0) blocking = GetSettings().blocking_override;
   return blocking == 1;
+}
+
+void JoinAtRoot(Communicator& comm, const ncclUniqueId& id, int rank, int size) {
+  const Listener listener(LocalAddress());
+  const Member self = DescribeSelf(listener, comm.device);
+  const std::vector<Member> members = Rendezvous(id, rank, size, self, comm.monitor);
+  comm.Join(members, rank, ConnectMembers(members, rank, listener, comm.monitor));
 }
 
 void AddInit(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank,
@@ -37,12 +45,30 @@ void AddInit(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank,
   }
   const auto comm = std::make_shared<Communicator>(device, context, IsBlocking(config, true));
   if (rank == 0) StartFixedRoot(id);
-  AddJob(comm, [=] {
-    const Listener listener(LocalAddress());
-    const Member self = DescribeSelf(listener, comm->device);
-    const std::vector<Member> members = Rendezvous(id, rank, size, self, comm->monitor);
-    comm->Join(members, rank, ConnectMembers(members, rank, listener, comm->monitor));
-  });
+  AddJob(comm, [=] { JoinAtRoot(*comm, id, rank, size); });
+  Publish(comm);
+  *handle = comm->handle();
+}
+
+// The old ranks get the id from the one that made it, whatever their callers pass.
+ncclUniqueId ShareGrowId(Communicator& parent) {
+  std::optional<ncclUniqueId> id = std::exchange(parent.grow_id, std::nullopt);
+  const std::vector<int> others = parent.OtherRanks();
+  for (int other : others) parent.mesh->Send(other, Lane::kGrow, id ? ViewOf(*id) : ByteView());
+  for (Bytes& message : parent.mesh->ReceiveFromEach(others, Lane::kGrow)) {
+    if (!message.empty()) id = PopTrailer<ncclUniqueId>(message);
+  }
+  if (!id) parent.monitor.HangUntilAborted();
+  return *id;
+}
+
+void AddGrowth(const CommunicatorPtr& parent, ncclComm_t* handle, int size,
+               const ncclConfig_t* config) {
+  Out(handle) = nullptr;
+  Require(size > parent->size(), "a grown communicator must be larger");
+  const auto comm = std::make_shared<Communicator>(parent->device, parent->context,
+                                                   IsBlocking(config, parent->blocking));
+  AddJob(comm, [=] { JoinAtRoot(*comm, ShareGrowId(*parent), parent->rank, size); });
   Publish(comm);
   *handle = comm->handle();
 }
@@ -197,6 +223,25 @@ NCCL_EXPORT(ncclResult_t, ncclCommShrink, ncclComm_t handle, int* excluded, int 
     std::erase_if(partners, is_excluded);
     AddDerivation(parent, child,
                   {Lane::kShrink, partners, 0, 0, IsBlocking(config, parent->blocking)});
+  }));
+}
+
+NCCL_EXPORT(ncclResult_t, ncclCommGetUniqueId, ncclComm_t handle, ncclUniqueId* id) {
+  return Call([&] {
+    RequireVersion(kVersionWithGrow);
+    const CommunicatorPtr comm = FindReady(handle);
+    MakeId(Out(id));
+    comm->grow_id = *id;
+  });
+}
+
+NCCL_EXPORT(ncclResult_t, ncclCommGrow, ncclComm_t handle, int size, const ncclUniqueId* id,
+            int rank, ncclComm_t* grown, ncclConfig_t* config) {
+  return HideProgress(InGroup([&] {
+    RequireVersion(kVersionWithGrow);
+    if (handle == nullptr) return AddInit(grown, size, WithoutTail(Out(id)), rank, config);
+    Require(rank == -1, "the old ranks must pass -1 for their rank");
+    AddGrowth(FindReady(handle), grown, size, config);
   }));
 }
 

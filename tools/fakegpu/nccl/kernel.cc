@@ -9,6 +9,10 @@ void RunKernel(Communicator& comm, const Work& work) {
     comm.monitor.ThrowIfAborted();
     for (const Collective& collective : work.collectives) RunCollective(comm, collective);
     RunTransfers(comm, work.transfers);
+    for (const Signal& signal : work.signals) {
+      if (signal.awaited == 0) comm.mesh->Send(signal.peer, Lane::kSignal, {});
+      for (int i = 0; i < signal.awaited; ++i) comm.mesh->Receive(signal.peer, Lane::kSignal);
+    }
     comm.mesh->Flush();
   });
   if (result != ncclRemoteError) return;

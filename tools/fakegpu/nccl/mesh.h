@@ -37,6 +37,8 @@ T PopTrailer(Bytes& message) {
 enum class Lane : uint8_t {
   kSplit,
   kShrink,
+  kGrow,
+  kSignal,
   kBarrier,
   kCollectiveConnects,
   kSenderConnects,

@@ -3,12 +3,22 @@
 #include "nccl/group.h"
 #include "nccl/reduction.h"
 
+#if NCCL_VERSION_CODE < 23100
+// How it begins.
+struct ncclCollConfig_t {
+  size_t size;
+  unsigned int magic;
+};
+#endif
+
 namespace fakegpu::nccl {
 namespace {
 
 constexpr int kVersionThatDropsEmptyCollectives = 22000;
 constexpr int kVersionWithFp8 = 22400;
 constexpr int kVersionWithAlltoAll = 22803;
+constexpr int kVersionWithConfig = 23100;
+constexpr unsigned kConfigMagic = 0xcafebeef;
 
 struct Arguments {
   const void* input;
@@ -124,13 +134,12 @@ ncclResult_t Enqueue(Exchange exchange, const Arguments& arguments) {
   });
 }
 
-#if NCCL_VERSION_CODE >= 23100
 // The configuration only tunes performance, so it is checked and then ignored.
 template <typename Kind>
 ncclResult_t Enqueue(Kind kind, const Arguments& arguments, const ncclCollConfig_t* config) {
   const ncclResult_t checked = InGroup([&] {
-    RequireVersion(23100);
-    Require(!config || config->magic == NCCL_API_MAGIC,
+    RequireVersion(kVersionWithConfig);
+    Require(!config || config->magic == kConfigMagic,
             "ncclCollConfig_t lacks NCCL_COLLCONFIG_INITIALIZER");
   });
   return checked == ncclSuccess ? Enqueue(kind, arguments) : checked;
@@ -140,9 +149,6 @@ ncclResult_t Enqueue(Kind kind, const Arguments& arguments, const ncclCollConfig
   NCCL_EXPORT(ncclResult_t, name##Config, __VA_ARGS__, const ncclCollConfig_t* config) { \
     return Enqueue(kind, {input, output, count, type, root, comm, stream, op}, config);  \
   }
-#else
-#define CONFIG_VARIANT(...)
-#endif
 
 }  // namespace
 

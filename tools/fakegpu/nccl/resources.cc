@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kVersionWithRegistration = 21900;
 constexpr int kVersionWithWindows = 22700;
+constexpr int kVersionWithSuspend = 22907;
 
 // Handles depend on the communicator's address, so they differ between ranks as NCCL's do.
 ncclRedOp_t UnusedReduction(Communicator& comm) {
@@ -21,6 +22,15 @@ void Barrier(Communicator& comm) {
   const std::vector<int> others = comm.OtherRanks();
   for (int other : others) comm.mesh->Send(other, Lane::kBarrier, {});
   comm.mesh->ReceiveFromEach(others, Lane::kBarrier);
+}
+
+// There is no memory to release or map again, so only the meeting is left.
+ncclResult_t SuspendOrResume(ncclComm_t handle) {
+  return InGroup([&] {
+    RequireVersion(kVersionWithSuspend);
+    const CommunicatorPtr comm = FindReady(handle);
+    AddJob(comm, [=] { Barrier(*comm); });
+  });
 }
 
 ncclResult_t RefuseDeviceApi() {
@@ -90,6 +100,14 @@ NCCL_EXPORT(ncclResult_t, ncclCommWindowDeregister, ncclComm_t handle, ncclWindo
     Require(known || !window, "the window is unknown");
     Propagate(ncclCommDeregister(handle, window));
   });
+}
+
+NCCL_EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t handle, int /*flags*/) {
+  return SuspendOrResume(handle);
+}
+
+NCCL_EXPORT(ncclResult_t, ncclCommResume, ncclComm_t handle) {
+  return SuspendOrResume(handle);
 }
 
 NCCL_EXPORT(ncclResult_t, ncclRedOpCreatePreMulSum, ncclRedOp_t* op, void* scalar,

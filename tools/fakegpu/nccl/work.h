@@ -49,9 +49,15 @@ struct Transfer {
   uint64_t bytes;
 };
 
+struct Signal {
+  int peer;
+  int awaited;  // Zero to send one.
+};
+
 struct Work {
   std::vector<Collective> collectives;
   std::vector<Transfer> transfers;
+  std::vector<Signal> signals;
 };
 
 }  // namespace fakegpu::nccl

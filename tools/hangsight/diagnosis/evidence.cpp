@@ -100,6 +100,8 @@ pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind
     finding.set_receiver(job_rank(channel.receiver));
   }
   finding.set_unseen(ends.unseen);
+  bool in_replay = false;
+  bool all_made = true;
   for (const End& end : ends.seen) {
     const pb::Member& member = *end.member->data;
     finding.set_blind_spots(finding.blind_spots() | end.member->blind_spots);
@@ -107,7 +109,12 @@ pb::Finding FindingAt(const Job& job, const Place& place, pb::Finding::Kind kind
     if (call != nullptr && call->index() > member.marked() && !IsInside(end, *call)) {
       finding.set_unmarked(true);
     }
+    in_replay |= member.in_replay() && end.lane->finished() < seq;
+    all_made &= end.lane->made() >= seq;
   }
+  // A call that was never made cannot be reached, wherever the graph is.
+  if (in_replay && all_made)
+    finding.set_blind_spots(finding.blind_spots() | journal::kInsideReplay);
   AddGroups(finding, ends, place, distinguish);
   return finding;
 }

@@ -114,7 +114,9 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
         made &&
         (call == nullptr || (call->index() > member.data->marked() && !IsInside(leaver, *call)));
     // It may have finished unseen just before it left, with its data still on the way.
-    if (call != nullptr && FitsInBuffers(leaver, *call)) {
+    // In a graph, the others may be past the call and busy with what follows it.
+    const bool buffered = call != nullptr && FitsInBuffers(leaver, *call);
+    if (buffered || (made && wait.end.member->data->in_replay())) {
       return Failed(leaver.rank()) ? Need::kLikely : Need::kPossible;
     }
     return blind || unmarked ? Need::kLikely : Need::kProven;

@@ -112,6 +112,7 @@ const pb::Call* End::Find(uint64_t seq) const {
 Job::Job(const std::vector<Source>& sources, const pb::Snapshot& snapshot) : snapshot_(snapshot) {
   for (const Source& source : sources) AddProcess(source);
   IndexCommunicators();
+  ForgetIncomparableCalls();
   FindSilentRanks(NumberRanks());
 }
 
@@ -158,6 +159,25 @@ void Job::IndexCommunicators() {
   int number = 0;
   for (const auto& [order, communicator] : in_order) communicator->number = number++;
   largest_ = in_order.begin()->second;
+}
+
+// A rank that counts calls as they are captured cannot be compared with one that counts replays.
+void Job::ForgetIncomparableCalls() {
+  std::set<const CommunicatorView*> by_capture;
+  std::set<const CommunicatorView*> by_replay;
+  for (const MemberView& member : members_) {
+    if (member.data->holds_captures()) {
+      by_replay.insert(member.communicator);
+    } else if ((member.blind_spots & journal::kCaptured) != 0) {
+      by_capture.insert(member.communicator);
+    }
+  }
+  for (MemberView& member : members_) {
+    if (by_capture.contains(member.communicator) && by_replay.contains(member.communicator)) {
+      std::erase_if(member.lanes, [](const auto& lane) { return !IsBarrier(lane.first.first); });
+      member.blind_spots |= journal::kCaptured;
+    }
+  }
 }
 
 bool Job::NumberRanks() {

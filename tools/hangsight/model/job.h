@@ -106,6 +106,7 @@ class Job {
  private:
   void AddProcess(const Source& source);
   void IndexCommunicators();
+  void ForgetIncomparableCalls();
   // Returns whether the numbers are the launcher's.
   bool NumberRanks();
   void FindSilentRanks(bool by_launcher);

@@ -172,6 +172,7 @@ std::string CommunicatorPhrase(int number, const std::string& name, int size) {
 std::vector<Unobserved> UnobservedIn(const pb::Finding& finding) {
   static const std::map<journal::BlindSpot, Unobserved> kSpots = {
       {journal::kCaptured, {"graph_replays", "replays of CUDA graphs"}},
+      {journal::kInsideReplay, {"inside_graph", "how far a CUDA graph has got"}},
       {journal::kOneSided, {"one_sided", "one-sided or device-side traffic"}},
       {journal::kRepeatedId, {"repeated_id", "which communicator is which under NCCL_COMM_ID"}},
       {journal::kLaunchFailed, {"failed_launch", "what a failed call left on the GPU"}},
@@ -185,8 +186,10 @@ std::vector<Unobserved> UnobservedIn(const pb::Finding& finding) {
   }
   if (finding.unmarked()) list.push_back({"no_gpu_marks", "the progress of some GPUs"});
   if (finding.waits_unseen()) list.push_back({"host_waits", "what the ranks' threads wait for"});
+  uint32_t spots = finding.blind_spots();
+  if ((spots & journal::kGraphUnfollowed) != 0) spots |= journal::kCaptured;
   for (const auto& [spot, unobserved] : kSpots) {
-    if ((finding.blind_spots() & spot) != 0) list.push_back(unobserved);
+    if ((spots & spot) != 0) list.push_back(unobserved);
   }
   return list;
 }

@@ -70,6 +70,7 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
   const auto info = slot.info.Load(version);
   if (!info || info->serial == 0) return;
   const uint32_t blind_spots = slot.blind_spots;
+  const bool holds_captures = slot.holds_captures != 0;
   const uint64_t returned = slot.returned;
   const uint64_t marked = slot.marked;
   decltype(MemberLog::barriers_returned) barriers{};
@@ -84,6 +85,7 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
   member.info = *info;
   member.gpu = gpu.value_or(member.gpu);
   member.blind_spots = blind_spots;
+  member.holds_captures = holds_captures;
   member.returned = returned;
   member.marked = marked;
   member.barriers_returned = barriers;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <atomic>
+
+#include "shim/hooks_loader.h"
+#include "shim/library_search.h"
+
+namespace hangsight::shim {
+
+// What a wrapper forwards to. We keep no library open, so it is checked again after any dlclose.
+class CachedFunction {
+ public:
+  template <typename Find>
+  void* Get(const char* name, Find find) {
+    const uint64_t dlcloses = Dlcloses();
+    const bool checked = checked_after_.load(std::memory_order_acquire) == dlcloses;
+    void* function = function_.load(std::memory_order_acquire);
+    if (checked && function != nullptr) return function;
+    if (function == nullptr || ExportBeside(function, name) != function) function = find();
+    function_.store(function, std::memory_order_release);
+    checked_after_.store(dlcloses, std::memory_order_release);
+    return function;
+  }
+
+ private:
+  std::atomic<void*> function_ = nullptr;
+  std::atomic<uint64_t> checked_after_ = 0;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,115 @@
+#include "shim/graphs.h"
+
+#include <algorithm>
+
+#include "shim/host_thread.h"
+
+namespace hangsight::shim {
+namespace {
+
+CaptureId AskDriver(CUstream stream) {
+  const CudaDriver* driver = CudaDriver::Get();
+  return driver != nullptr ? driver->CaptureOf(stream) : 0;
+}
+
+}  // namespace
+
+CaptureId Graphs::CaptureOf(CUstream stream) const {
+  if (!capturing_.load(std::memory_order_acquire)) return 0;
+  const CaptureId capture = AskDriver(stream);
+  const std::lock_guard lock(mutex_);
+  return captures_.contains(capture) ? capture : 0;
+}
+
+void Graphs::BeginCapture(CUstream stream) {
+  const CaptureId capture = AskDriver(stream);
+  if (capture == 0) return;
+  const std::lock_guard lock(mutex_);
+  captures_[capture] = {};
+  capturing_ = true;
+}
+
+void Graphs::Hold(const Call& call) {
+  const uint32_t serial = call.communicator->info().serial;
+  const std::lock_guard lock(mutex_);
+  const auto capture = captures_.find(call.capture);
+  if (capture == captures_.end()) return;
+  std::vector<Part>& parts = capture->second.parts;
+  auto part = std::find_if(parts.begin(), parts.end(),
+                           [serial](const Part& known) { return known.serial == serial; });
+  if (part == parts.end()) {
+    part = parts.insert(part, {call.communicator, serial});
+    call.communicator->CountUnfollowedGraphs(serial, +1);
+  }
+  part->calls.push_back(call);
+}
+
+void Graphs::EndCapture(CaptureId capture, CUgraph graph) {
+  const std::lock_guard lock(mutex_);
+  auto ended = captures_.extract(capture);
+  capturing_ = !captures_.empty();
+  const bool has_calls = ended && !ended.mapped().parts.empty();
+  if (graph != nullptr) {
+    Set(graph, has_calls ? std::make_shared<Graph>(std::move(ended.mapped())) : nullptr);
+  } else if (has_calls) {
+    Follow(ended.mapped());  // It has no replays to miss.
+  }
+}
+
+void Graphs::Instantiate(CUgraphExec executable, CUgraph graph, bool hidden) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Graph> found = Find(graph);
+  // A mark must be on its communicator's device, and a launch has only one stream.
+  const auto elsewhere = [&](const Part& part) {
+    return part.communicator->info().device != found->parts.front().communicator->info().device;
+  };
+  if (found && std::any_of(found->parts.begin(), found->parts.end(), elsewhere)) found = nullptr;
+  if (found && !hidden) Follow(*found);
+  Set(executable, std::move(found));
+}
+
+void Graphs::Replay(CUgraphExec executable, CUstream stream, journal::Journal& journal) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Graph> graph = Find(executable);
+  lock.unlock();
+  if (graph == nullptr) return;
+  const int32_t thread = EnlistThread(journal);
+  for (const Part& part : graph->parts) {
+    if (part.communicator->info().serial != part.serial) continue;
+    // The graph's other kernels come before the calls, so no mark can tell when they are reached.
+    Launch launch{
+        .communicator = part.communicator, .stream = stream, .exact = false, .replay = true};
+    for (Call call : part.calls) {
+      call.origin.thread = thread;
+      part.communicator->Enter(call, launch);
+    }
+    part.communicator->BeforeLaunch(launch);
+    part.communicator->AfterLaunch(launch, ncclSuccess);
+  }
+}
+
+void Graphs::Forget(const void* handle) {
+  const std::lock_guard lock(mutex_);
+  by_handle_.erase(handle);
+}
+
+void Graphs::Follow(Graph& graph) {
+  if (std::exchange(graph.followed, true)) return;
+  for (const Part& part : graph.parts) part.communicator->CountUnfollowedGraphs(part.serial, -1);
+}
+
+std::shared_ptr<Graphs::Graph> Graphs::Find(const void* handle) const {
+  const auto found = by_handle_.find(handle);
+  return found != by_handle_.end() ? found->second : nullptr;
+}
+
+// A handle that was destroyed out of our sight may come back as another's.
+void Graphs::Set(const void* handle, std::shared_ptr<Graph> graph) {
+  if (graph != nullptr) {
+    by_handle_[handle] = std::move(graph);
+  } else {
+    by_handle_.erase(handle);
+  }
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "shim/communicator.h"
+
+namespace hangsight::shim {
+
+// Follows NCCL calls from their capture, through a CUDA graph, to its executables, so that each
+// replay counts as the calls that it holds. A capture is followed only if we saw it begin.
+class Graphs {
+ public:
+  // The followed capture that this stream is in, or zero. Free while there is none.
+  CaptureId CaptureOf(CUstream stream) const;
+
+  void BeginCapture(CUstream stream);
+  // Takes a call that NCCL has put into its capture.
+  void Hold(const Call& call);
+  // `graph` is null if the capture failed.
+  void EndCapture(CaptureId capture, CUgraph graph);
+
+  // For a new executable, or one that now runs another graph. `hidden` says that it can also be
+  // launched out of our sight.
+  void Instantiate(CUgraphExec executable, CUgraph graph, bool hidden);
+  // Journals a launch that has been made.
+  void Replay(CUgraphExec executable, CUstream stream, journal::Journal& journal);
+
+  // A graph or an executable that is about to be destroyed.
+  void Forget(const void* handle);
+
+ private:
+  // One communicator's calls, in the order that NCCL runs them.
+  struct Part {
+    Communicator* communicator;
+    uint32_t serial;
+    std::vector<Call> calls;
+  };
+
+  struct Graph {
+    std::vector<Part> parts;
+    bool followed = false;  // Its replays are known to pass through us.
+  };
+
+  static void Follow(Graph& graph);
+  std::shared_ptr<Graph> Find(const void* handle) const;
+  void Set(const void* handle, std::shared_ptr<Graph> graph);
+
+  std::atomic<bool> capturing_ = false;
+  mutable std::mutex mutex_;
+  std::unordered_map<CaptureId, Graph> captures_;
+  // Graphs and executables that hold calls.
+  std::unordered_map<const void*, std::shared_ptr<Graph>> by_handle_;
+};
+
+}  // namespace hangsight::shim

@@ -1,0 +1,179 @@
+"""CUDA graphs: a replay counts as the calls that it holds, where it can be seen."""
+
+import ctypes
+import os
+import sys
+
+import pytest
+
+from harness import nccl
+
+
+def counts(report, communicator=0):
+    members = report["communicators"][communicator]["members"]
+    return {(member["collectives"], member["sends"], member["receives"]) for member in members}
+
+
+def test_replays_are_counted_and_captures_are_not(launch):
+    @launch()
+    def job(r):
+        def step():
+            r.world.all_reduce()
+            with nccl.group():
+                r.world.send((r.rank + 1) % 4)
+                r.world.recv((r.rank - 1) % 4)
+            r.world.all_reduce()
+
+        step()
+        r.gpu.put(1)
+        # Ranks need not agree on a graph that is never launched.
+        r.gpu.capture(lambda: r.world.all_reduce(2 + r.rank))
+        replay = r.gpu.capture(step)
+        for _ in range(20):
+            replay()
+        assert r.gpu.get() == 4
+        r.world.steps(1)
+        r.hold()
+
+    assert counts(job.assert_healthy()) == {(43, 21, 21)}
+
+
+def test_graph_over_two_streams_and_communicators(launch):
+    @launch(size=2)
+    def job(r):
+        side = r.init(range(2), "side", gpu=nccl.Gpu(r.rank))
+
+        def step():
+            side.gpu.follow(r.gpu)
+            side.all_reduce(3)
+            r.world.all_reduce(5)
+            r.gpu.follow(side.gpu)
+
+        step()
+        r.world.sync()
+        replay = r.gpu.capture(step)
+        for _ in range(10):
+            replay()
+        r.world.sync()
+        r.hold()
+
+    report = job.assert_healthy()
+    assert counts(report, 0) == counts(report, 1) == {(11, 0, 0)}
+
+
+@pytest.mark.parametrize("how", ["another graph", "an update"])
+def test_rank_that_replays_other_calls_is_named_at_their_line(launch, how):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        small = r.gpu.capture_graph(lambda: r.world.all_reduce(8))  # @small
+        large = r.gpu.capture_graph(lambda: r.world.all_reduce(16))  # @large
+        executable = ctypes.c_void_p()
+        nccl.cuda("cudaGraphInstantiate", ctypes.byref(executable), small, ctypes.c_ulonglong(0))
+        other = ctypes.c_void_p()
+        nccl.cuda("cudaGraphInstantiate", ctypes.byref(other), large, ctypes.c_ulonglong(0))
+        for step in range(5):
+            if (r.rank, step) == (2, 3) and how == "an update":
+                nccl.cuda("cudaGraphExecUpdate", executable, large, (ctypes.c_void_p * 3)())
+            elif (r.rank, step) == (2, 3):
+                executable = other
+            nccl.cuda("cudaGraphLaunch", executable, r.gpu.stream)
+            r.world.sync()
+
+    job.await_finding(culprits=[2], seq=5, proven=False, blind_spots=["inside_graph"])
+    job.await_text(job.at("small"))
+    job.await_text(job.at("large"))
+
+
+def test_rank_that_leaves_before_a_replay_is_proven_gone(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        replay = r.gpu.capture(r.world.all_reduce)
+        for step in range(5):
+            if (r.rank, step) == (1, 3):
+                sys.exit(0)
+            replay()
+            r.world.sync()
+
+    job.await_finding(kind="gone", culprits=[1], seq=5, proven=True, blind_spots=[])
+
+
+def test_fault_after_replays_and_a_failed_capture_is_proven(launch):
+    @launch()
+    def job(r):
+        r.world.steps(1)
+        r.gpu.capture(r.world.all_reduce)()
+        r.world.sync()
+        nccl.cuda("cudaStreamBeginCapture", r.gpu.stream, 0)
+        r.world.all_reduce(5)
+        assert nccl.runtime_function("cudaStreamSynchronize")(r.gpu.stream) != 0
+        graph = ctypes.byref(ctypes.c_void_p())
+        assert nccl.runtime_function("cudaStreamEndCapture")(r.gpu.stream, graph) != 0
+        r.world.all_reduce(9 if r.rank == 3 else 8)
+        r.world.sync()
+
+    job.await_finding(kind="mismatch", culprits=[3], seq=3, proven=True, blind_spots=[])
+
+
+def test_rank_may_leave_while_another_is_late_in_its_graph(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        r.world.steps(1)
+        ends = []
+
+        def step():
+            r.world.all_reduce()
+            ends.append(r.gpu.endless_kernel())
+
+        r.gpu.capture(step)()
+        if r.rank == 1:
+            r.wait("leave")
+            os._exit(0)
+        r.wait("finish")
+        ends[0]()
+        r.world.sync()
+
+    job.wait_until(lambda: job.live() and counts(job.live()) == {(2, 0, 0)}, "both replays")
+    job.post("leave")
+    job.processes[1].wait()
+    # Long after the time at which a plain call would be proven stuck, it is only a long wait.
+    job.await_finding(kind="gone", proven=False, blind_spots=["inside_graph"])
+    assert job.finish() == [0, 0]
+
+
+@pytest.mark.parametrize("hidden", [[0, 1, 2, 3], [1]], ids=["all", "one"])
+def test_hidden_replays_raise_no_alarm(launch, hidden):
+    @launch()
+    def job(r):
+        if r.rank in hidden:
+            nccl.hide_runtime()
+        r.world.steps(1)
+        replay = r.gpu.capture(lambda: r.world.all_reduce(3))
+        for _ in range(20):
+            replay()
+        r.world.steps(30)
+        r.hold()
+
+    job.assert_healthy()
+
+
+@pytest.mark.parametrize("way", ["static runtime", "driver"])
+def test_hidden_replays_are_named_and_prove_nothing(launch, way):
+    @launch()
+    def job(r):
+        if way == "static runtime":
+            nccl.hide_runtime()
+        r.world.steps(1)
+        graph, executable = r.gpu.capture_graph(r.world.all_reduce), ctypes.c_void_p()
+        driver = ctypes.CDLL("libcuda.so.1")
+        no_flags = ctypes.c_ulonglong(0)
+        assert driver.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, no_flags) == 0
+        assert driver.cuGraphLaunch(executable, r.gpu.stream) == 0
+        r.world.sync()
+        if r.rank == 3:
+            r.die()
+        r.world.steps(1)
+
+    job.await_finding(kind="gone", culprits=[3], proven=False, blind_spots=["graph_replays"])
+    job.await_text("replays of CUDA graphs")
