@@ -9,6 +9,8 @@ add_executable(unit_tests
   unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp
   unit/oom_kills_test.cpp unit/proof_test.cpp unit/report_test.cpp unit/scene.cpp
   unit/settings_test.cpp unit/stacks_test.cpp)
+target_sources(unit_tests PRIVATE
+  unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp)
 target_link_libraries(unit_tests PRIVATE hangsight_watcher GTest::gtest_main)
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(unit_tests PRIVATE -O0)

@@ -27,13 +27,73 @@ inline std::string LowerCase(std::string_view text) {
   return lower;
 }
 
+struct Character {
+  char32_t point = 0;  // Also zero for a byte that is not UTF-8.
+  std::string_view bytes;
+};
+
+// `text` is not empty.
+inline Character FirstCharacter(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {lead, text.substr(0, 1)};
+  const Character invalid{0, text.substr(0, 1)};
+  const size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC0 || lead > 0xF4 || text.size() < size) return invalid;
+  char32_t point = lead & (0x7FU >> size);
+  for (const unsigned char byte : text.substr(1, size - 1)) {
+    if ((byte & 0xC0) != 0x80) return invalid;
+    point = point << 6 | (byte & 0x3FU);
+  }
+  const bool overlong = point < (size == 2 ? 0x80U : size == 3 ? 0x800U : 0x10000U);
+  const bool surrogate = point >= 0xD800 && point <= 0xDFFF;
+  return overlong || surrogate || point > 0x10FFFF ? invalid
+                                                   : Character{point, text.substr(0, size)};
+}
+
+// Whether it could command a terminal, break a line, or reorder the text around it.
+inline bool IsControl(char32_t point) {
+  const auto within = [point](char32_t first, char32_t last) {
+    return point >= first && point <= last;
+  };
+  return point < ' ' || within(0x7F, 0x9F) || point == 0x61C || within(0x200E, 0x200F) ||
+         within(0x2028, 0x202E) || within(0x2066, 0x206F);
+}
+
+// Puts `spell(character)` in the place of each control, and of each byte that is not UTF-8.
+template <typename Spell>
+std::string ReplaceControls(std::string_view text, Spell spell) {
+  std::string result;
+  while (!text.empty()) {
+    const Character next = FirstCharacter(text);
+    if (IsControl(next.point)) {
+      result += spell(next);
+    } else {
+      result += next.bytes;
+    }
+    text.remove_prefix(next.bytes.size());
+  }
+  return result;
+}
+
 // Keeps text that came from the job on one line, and free of terminal escapes.
 inline std::string Printable(std::string_view text) {
-  std::string printable(text);
-  for (char& c : printable) {
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7F') c = '?';
+  return ReplaceControls(text, [](const Character&) { return '?'; });
+}
+
+// For whole lines on their way out, in case a name in them was not made printable.
+inline std::string PrintableLines(std::string_view text) {
+  return ReplaceControls(text, [](const Character& c) { return c.point == '\n' ? '\n' : '?'; });
+}
+
+// As much as fits in `bytes`, without cutting a character in two.
+inline std::string_view Prefix(std::string_view text, size_t bytes) {
+  size_t size = 0;
+  while (size < text.size()) {
+    const size_t next = size + FirstCharacter(text.substr(size)).bytes.size();
+    if (next > bytes) break;
+    size = next;
   }
-  return printable;
+  return text.substr(0, size);
 }
 
 inline std::string_view BaseName(std::string_view path) {

@@ -99,7 +99,7 @@ TEST(Journal, RandomContentsAreReadWithinBounds) {
     for (size_t i = 0; i < journal::kRecords; ++i) {
       rank.journal->Append({.signature = {random(), static_cast<int>(random() % 4) - 1,
                                           static_cast<Op>(random() % 16)},
-                            .time = Instant(random() >> 1),
+                            .time = Instant(random() >> (random() % 64)),
                             .index = random() >> (random() % 64),
                             .seq = random() >> (random() % 64),
                             .communicator = static_cast<uint32_t>(random() % 3),

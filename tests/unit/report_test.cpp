@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -105,6 +106,55 @@ TEST_F(SavedDirectory, OneDamagedCopyIsNamedAndAnotherUsed) {
 TEST_F(SavedDirectory, NamesCannotLeadOutOfIt) {
   Save("../up", 1, "/a", 1);
   EXPECT_TRUE(fs::exists(directory / "_.._up/_a.hangsight"));
+  Save("..", 1, std::string("\x1b\0\n\xff", 4), 1);
+  EXPECT_TRUE(fs::exists(directory / "_../____.hangsight"));
+}
+
+TEST_F(SavedDirectory, JobsWithOneLongIdAreKeptApart) {
+  for (const char* time : {"-1", "-2"}) Save(std::string(1000, 'j') + time, 1, "a", 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(directory), fs::directory_iterator()), 2);
+}
+
+std::string WhyNotLoaded(const fs::path& file) {
+  try {
+    return LoadReport(file).report.name();
+  } catch (const std::runtime_error& error) {
+    return std::string(error.what()).substr(file.string().size() + 1);
+  }
+}
+
+TEST_F(SavedDirectory, DamageIsNamed) {
+  fs::create_directory(directory);
+  const auto why = [&](const std::string& body, uint64_t length) {
+    const std::array<uint64_t, 2> words = {htole64(length),
+                                           htole64(XXH3_64bits(body.data(), body.size()))};
+    std::ofstream(directory / "file")
+        << EncodeReport({}).substr(0, 16)
+        << std::string_view(reinterpret_cast<const char*>(words.data()), sizeof words) << body;
+    return WhyNotLoaded(directory / "file");
+  };
+  EXPECT_EQ(why("\x12\x02ok", 4), "ok");
+  EXPECT_EQ(why("\x12\x02ok", 3), "is corrupt: its checksum does not match");
+  EXPECT_EQ(why("\x12\x09ok", 4), "is corrupt: what follows its header is not a report");
+  EXPECT_EQ(why("", 1000), "is truncated: it has 32 of 1032 bytes");
+  EXPECT_EQ(why("", UINT64_MAX),
+            "is corrupt: its header claims 18446744073709551615 bytes, and a report has at most "
+            "256 MiB");
+  EXPECT_EQ(WhyNotLoaded("/proc/self/mem"), "cannot be read: Input/output error");
+}
+
+TEST(Saved, LogThatBeginsLikeAReportIsNotReadToItsEnd) {
+  std::array<int, 2> pipe{};
+  ASSERT_EQ(pipe2(pipe.data(), 0), 0);
+  const std::string log = "hangsight: " + std::string(60'000, '.');
+  ASSERT_GE(fcntl(pipe[1], F_SETPIPE_SZ, log.size()), 0);
+  ASSERT_GT(write(pipe[1], log.data(), log.size()), 0);
+  close(pipe[1]);
+  EXPECT_EQ(WhyNotLoaded("/proc/self/fd/" + std::to_string(pipe[0])),
+            "is not a saved hangsight report");
+  char byte = 0;
+  EXPECT_EQ(read(pipe[0], &byte, 1), 1);
+  close(pipe[0]);
 }
 
 }  // namespace

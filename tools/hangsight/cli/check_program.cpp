@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <spdlog/fmt/fmt.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -39,6 +40,16 @@ for package, pattern in [
 
 using Lines = std::vector<std::string>;
 
+std::string ReadAndClose(int fd) {
+  std::string text;
+  std::array<char, 4096> block{};
+  for (ssize_t size = 0; (size = read(fd, block.data(), block.size())) > 0;) {
+    text.append(block.data(), size);
+  }
+  close(fd);
+  return text;
+}
+
 // Empty if the command fails.
 Lines OutputOf(std::vector<std::string> command) {
   std::array<int, 2> ends{};
@@ -47,18 +58,20 @@ Lines OutputOf(std::vector<std::string> command) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Its complaints quote names from the program.
+  const int complaints = memfd_create("complaints", MFD_CLOEXEC);
+  posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
   pid_t child = 0;
   const int error =
       posix_spawn(&child, command[0].c_str(), &actions, nullptr, Pointers(command).data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
-  std::string output;
-  std::array<char, 4096> block{};
-  for (ssize_t size = 0; (size = read(ends[0], block.data(), block.size())) > 0;) {
-    output.append(block.data(), size);
-  }
-  close(ends[0]);
-  if (int status = 0; error != 0 || waitpid(child, &status, 0) < 0 || status != 0) return {};
+  const std::string output = ReadAndClose(ends[0]);
+  int status = 0;
+  const bool failed = error != 0 || waitpid(child, &status, 0) < 0 || status != 0;
+  lseek(complaints, 0, SEEK_SET);
+  fmt::print(stderr, "{}", PrintableLines(ReadAndClose(complaints)));
+  if (failed) return {};
   Lines lines;
   std::istringstream stream(output);
   for (std::string line; std::getline(stream, line);) lines.push_back(line);

@@ -69,7 +69,7 @@ int Dump(const DumpOptions& options) {
     std::stable_partition(findings.pointer_begin(), findings.pointer_end(),
                           [](const pb::Finding* finding) { return !finding->resolved(); });
   }
-  Write(Render(reports, options.format), options.output);
+  Write(PrintableLines(Render(reports, options.format)), options.output);
   return HasUnresolved(reports.front()) ? 1 : 0;
 }
 

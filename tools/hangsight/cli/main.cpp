@@ -6,6 +6,7 @@
 #include "cli/dump.h"
 #include "cli/library.h"
 #include "cli/run.h"
+#include "hangsight/text.h"
 #include "watcher/daemon.h"
 
 namespace hangsight {
@@ -88,6 +89,10 @@ int Main(int count, char** words) {
   CLI::App app("Names the rank that hangs a multi-GPU job.", "hangsight");
   app.set_version_flag("--version", "hangsight " HANGSIGHT_VERSION);
   app.require_subcommand(0, 1);
+  // It repeats the arguments, which a wildcard may have taken from file names.
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return Printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   RunOptions run_options;
   DumpOptions dump_options;
   std::optional<std::string> program;
@@ -133,7 +138,7 @@ int main(int argc, char** argv) {
   try {
     return hangsight::Main(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "hangsight: " << error.what() << "\n";
+    std::cerr << "hangsight: " << hangsight::Printable(error.what()) << "\n";
     return hangsight::kCouldNot;
   }
 }

@@ -11,6 +11,11 @@ namespace {
 using journal::State;
 using pb::Finding;
 
+// Sizes come from the job and may be nonsense, so one diagnosis lists only so many missing members.
+// Inits that come after those are used up still list a few.
+constexpr size_t kMostMissing = 65536;
+constexpr size_t kFewMissing = 16;
+
 // One communicator's init. Ranks that were claimed twice or failed are in no `Stalls`.
 class Init {
  public:
@@ -47,10 +52,11 @@ class Init {
   }
 
   std::optional<Finding> LongWait(const Stalls& stalls, const RankSet& held_up,
-                                  const Patience& patience) const {
+                                  const Patience& patience, size_t& room) const {
     if (waited_ < patience.other) return std::nullopt;
     if (auto failure = Failure(patience)) return failure;
-    const RankSet missing = Missing();
+    const RankSet missing = Missing(std::max(room, kFewMissing));
+    room -= std::min(room, missing.size());
     if (!missing.empty()) return NotJoined(missing, stalls, held_up, patience);
     const Duration quiet = SinceLastArrival(job_, place_);
     if (quiet >= patience.other && VersionCamps(inside_).size() > 1) return VersionsDiffer();
@@ -126,12 +132,13 @@ class Init {
     return Begin(Finding::FAILED, culprits);
   }
 
-  RankSet Missing() const {
+  RankSet Missing(size_t most) const {
+    RankSet claimed;
+    for (const MemberView* member : communicator_.claims) claimed.insert(member->data->rank());
     RankSet missing;
-    for (int rank = 0; rank < std::min(communicator_.size, kLargestSize); ++rank) {
-      missing.insert(missing.end(), rank);
+    for (int rank = 0; rank < communicator_.size && missing.size() < most; ++rank) {
+      if (!claimed.contains(rank)) missing.insert(missing.end(), rank);
     }
-    for (const MemberView* member : communicator_.claims) missing.erase(member->data->rank());
     return missing;
   }
 
@@ -193,9 +200,6 @@ class Init {
     return ranks;
   }
 
-  // The size comes from the job, and may be nonsense.
-  static constexpr int kLargestSize = 1 << 20;
-
   const Job& job_;
   const CommunicatorView& communicator_;
   const Place place_;
@@ -233,9 +237,10 @@ std::vector<Finding> FindInitContradictions(const Job& job, Stalls& stalls,
 
 std::vector<Finding> FindInitWaits(const Job& job, Stalls& stalls, RankSet held_up,
                                    const Patience& patience) {
+  size_t room = kMostMissing;
   return ForEachInit(job, stalls, [&](const Init& init) {
-    auto finding =
-        stalls.explained(init.place()) ? std::nullopt : init.LongWait(stalls, held_up, patience);
+    auto finding = stalls.explained(init.place()) ? std::nullopt
+                                                  : init.LongWait(stalls, held_up, patience, room);
     if (finding) held_up.merge(CulpritsOf(*finding));
     return finding;
   });

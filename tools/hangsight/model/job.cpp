@@ -4,6 +4,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "model/limits.h"
+
 namespace hangsight {
 namespace {
 
@@ -27,6 +29,21 @@ bool DriverHangs(const MemberView& member) {
     }
   }
   return false;
+}
+
+// The diagnosis counts on a lane's calls being in order, and among those that it has made.
+bool IsWellFormed(const pb::Process& process) {
+  for (const pb::Member& member : process.members()) {
+    for (const pb::Lane& lane : member.lanes()) {
+      uint64_t last = 0;
+      for (const pb::Call& call : lane.calls()) {
+        if (call.seq() <= last) return false;
+        last = call.seq();
+      }
+      if (last > lane.made() || lane.made() > kMostCalls) return false;
+    }
+  }
+  return true;
 }
 
 bool DrivesSeveralGpus(const pb::Process& process) {
@@ -79,8 +96,8 @@ pb::Communicator DescribeCommunicator(const CommunicatorView& view) {
 }  // namespace
 
 Duration RankView::Age(int64_t time_ns) const {
-  const int64_t now = node->now_ns();
-  return Duration(now > 0 ? now - std::clamp<int64_t>(time_ns, 0, now) : 0);
+  const int64_t now = std::max<int64_t>(node->now_ns(), 0);
+  return Duration(std::min(now - std::clamp<int64_t>(time_ns, 0, now), kLongestAgeNs));
 }
 
 pb::Rank RankView::Describe() const {
@@ -136,7 +153,7 @@ void Job::AddProcess(const Source& source) {
       if (DriverHangs(member)) member.blind_spots |= journal::kMarksHung;
       rank->members.push_back(&member);
       communicator.claims.push_back(&member);
-      communicator.size = std::max(communicator.size, data.size());
+      communicator.size = std::clamp(data.size(), communicator.size, kMostMembers);
       communicator.ready |= data.ready_ns() != 0;
     }
   }
@@ -275,7 +292,8 @@ std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
   std::set<uint64_t> known;
   for (const pb::Node& node : snapshot.nodes()) {
     for (const pb::Process& process : node.processes()) {
-      if (process.members_size() > 0 && known.insert(process.id()).second) {
+      if (process.members_size() > 0 && IsWellFormed(process) &&
+          known.insert(process.id()).second) {
         sources.push_back({&node, &process});
       }
     }

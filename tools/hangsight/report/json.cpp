@@ -1,7 +1,10 @@
 #include "report/json.h"
 
+#include <spdlog/fmt/fmt.h>
+
 #include <nlohmann/json.hpp>
 
+#include "hangsight/text.h"
 #include "report/places.h"
 #include "report/summary.h"
 #include "report/words.h"
@@ -202,7 +205,11 @@ std::string ReportJson(const std::vector<pb::Report>& reports) {
   Json& others = json["other_jobs"] = Json::array();
   for (size_t i = 1; i < reports.size(); ++i) others.push_back(JobJson(reports[i]));
   // Names come from the job and need not be UTF-8.
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  // The library escapes only the controls that JSON requires it to.
+  return ReplaceControls(text, [](const Character& c) {
+    return c.point == '\n' ? "\n" : fmt::format("\\u{:04x}", static_cast<uint32_t>(c.point));
+  });
 }
 
 }  // namespace hangsight

@@ -9,6 +9,7 @@ namespace {
 
 // That many of its last parts.
 std::string Tail(const std::string& path, int parts) {
+  if (path.empty()) return "?";
   size_t start = path.size();
   while (parts-- > 0 && start != std::string::npos && start > 0) start = path.rfind('/', start - 1);
   return Printable(start == std::string::npos ? path : path.substr(start + 1));
@@ -22,7 +23,7 @@ std::string FunctionName(const pb::Frame& frame) {
   for (size_t at = 0; (at = name.find(anonymous)) != std::string::npos;)
     name.erase(at, anonymous.size());
   name = name.substr(0, name.find('(', 1));
-  return Printable(name.size() > kLongest ? name.substr(0, kLongest) + "..." : name);
+  return Printable(Prefix(name, kLongest)) + (name.size() > kLongest ? "..." : "");
 }
 
 bool SameFrame(const pb::Frame& a, const pb::Frame& b) {
@@ -40,7 +41,9 @@ const pb::Frame* FirstDiffering(const Frames& frames, const Frames& others) {
 }  // namespace
 
 std::string FilePhrase(const pb::Frame& frame) {
-  if (frame.file().empty()) return fmt::format("{}+{:#x}", Tail(frame.module(), 1), frame.offset());
+  if (frame.file().empty() && (frame.line() <= 0 || !frame.module().empty())) {
+    return fmt::format("{}+{:#x}", Tail(frame.module(), 1), frame.offset());
+  }
   // A framework's file names say little without their package.
   const bool vague = frame.framework() || frame.file().ends_with("__.py");
   return fmt::format("{}:{}", Tail(frame.file(), vague ? 2 : 1), frame.line());

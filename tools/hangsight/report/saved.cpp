@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".hangsight";
 constexpr uint32_t kVersion = 1;
-constexpr uint64_t kMaxBytes = uint64_t{1} << 30;
+constexpr uint64_t kMaxBodyBytes = 256 << 20;
 
 // Little-endian. Protocol Buffers alone would read many a truncated file without complaint.
 struct Header {
@@ -34,7 +34,9 @@ uint64_t Checksum(std::string_view body) {
 
 // Names come from the job's environment, and must stay one harmless part of a path.
 std::string FileName(std::string name) {
-  name.resize(std::min<size_t>(name.size(), 160));
+  constexpr size_t kLongest = 160;
+  // The end is what keeps jobs and watchers apart.
+  if (name.size() > kLongest) name.erase(kLongest / 2, name.size() - kLongest);
   for (char& c : name) {
     if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-' && c != '.') c = '_';
   }
@@ -46,16 +48,50 @@ std::string FileName(std::string name) {
   throw std::runtime_error(Printable(path.string()) + " " + why);
 }
 
-pb::Report LoadFile(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) Refuse(path, "cannot be read: " + std::generic_category().message(errno));
-  std::string bytes;
-  std::array<char, 65536> block{};
-  // Stops early in what is plainly something else, such as a checkpoint.
-  while (file && bytes.size() < kMaxBytes && (bytes.empty() || bytes.starts_with("hangsight"))) {
-    bytes.append(block.data(), file.read(block.data(), block.size()).gcount());
+// Throws as DecodeReport does.
+Header HeaderOf(std::string_view bytes) {
+  if (bytes.empty()) throw std::runtime_error("is empty");
+  Header header;
+  const std::string_view magic(header.magic.data(), header.magic.size());
+  if (!magic.starts_with(bytes.substr(0, magic.size()))) {
+    throw std::runtime_error("is not a saved hangsight report");
   }
+  if (bytes.size() < sizeof header) throw std::runtime_error("is truncated inside its header");
+  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
+  if (le32toh(header.version) != kVersion) {
+    throw std::runtime_error(fmt::format("has format {}, and this hangsight reads format {}",
+                                         le32toh(header.version), kVersion));
+  }
+  if (le64toh(header.length) > kMaxBodyBytes) {
+    throw std::runtime_error(
+        fmt::format("is corrupt: its header claims {} bytes, and a report has at most {} MiB",
+                    le64toh(header.length), kMaxBodyBytes >> 20));
+  }
+  return header;
+}
+
+[[noreturn]] void RefuseUnreadable() {
+  throw std::runtime_error("cannot be read: " + std::generic_category().message(errno));
+}
+
+// `bytes` grows only by what the file really has.
+void ReadUpTo(std::ifstream& file, size_t size, std::string& bytes) {
+  std::array<char, 65536> block{};
+  while (file && bytes.size() < size) {
+    file.read(block.data(), std::min(block.size(), size - bytes.size()));
+    if (file.bad()) RefuseUnreadable();
+    bytes.append(block.data(), file.gcount());
+  }
+}
+
+pb::Report LoadFile(const fs::path& path) {
   try {
+    std::ifstream file(path, std::ios::binary);
+    if (!file) RefuseUnreadable();
+    // The header comes first, since this may be a checkpoint or a job's log.
+    std::string bytes;
+    ReadUpTo(file, sizeof(Header), bytes);
+    ReadUpTo(file, sizeof(Header) + le64toh(HeaderOf(bytes).length), bytes);
     return DecodeReport(bytes);
   } catch (const std::runtime_error& error) {
     Refuse(path, error.what());
@@ -126,27 +162,18 @@ std::string EncodeReport(const pb::Report& report) {
 }
 
 pb::Report DecodeReport(std::string_view bytes) {
-  if (bytes.empty()) throw std::runtime_error("is empty");
-  Header header;
-  const std::string_view magic(header.magic.data(), header.magic.size());
-  if (!magic.starts_with(bytes.substr(0, magic.size()))) {
-    throw std::runtime_error("is not a saved hangsight report");
-  }
-  if (bytes.size() < sizeof header) throw std::runtime_error("is truncated inside its header");
-  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
-  if (le32toh(header.version) != kVersion) {
-    throw std::runtime_error(fmt::format("has format {}, and this hangsight reads format {}",
-                                         le32toh(header.version), kVersion));
-  }
+  const Header header = HeaderOf(bytes);
   const std::string_view body = bytes.substr(sizeof header, le64toh(header.length));
   if (body.size() < le64toh(header.length)) {
     throw std::runtime_error(fmt::format("is truncated: it has {} of {} bytes", bytes.size(),
                                          sizeof header + le64toh(header.length)));
   }
-  pb::Report report;
-  if (Checksum(body) != le64toh(header.checksum) ||
-      !report.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+  if (Checksum(body) != le64toh(header.checksum)) {
     throw std::runtime_error("is corrupt: its checksum does not match");
+  }
+  pb::Report report;
+  if (!report.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+    throw std::runtime_error("is corrupt: what follows its header is not a report");
   }
   return report;
 }

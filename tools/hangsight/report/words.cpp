@@ -169,6 +169,20 @@ std::string CommunicatorPhrase(int number, const std::string& name, int size) {
                      name.empty() ? "" : " \"" + Printable(name) + "\"", Counted(size, "rank"));
 }
 
+std::string ShellQuoted(const std::string& word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-+:@,=").find(c) != std::string_view::npos;
+  };
+  if (std::all_of(word.begin(), word.end(), plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return ReplaceControls(quoted + "'", [](const Character& c) {
+    std::string escaped = "'$'";
+    for (const unsigned char byte : c.bytes) escaped += fmt::format("\\x{:02x}", byte);
+    return escaped + "''";
+  });
+}
+
 std::vector<Unobserved> UnobservedIn(const pb::Finding& finding) {
   static const std::map<journal::BlindSpot, Unobserved> kSpots = {
       {journal::kCaptured, {"graph_replays", "replays of CUDA graphs"}},

@@ -50,6 +50,9 @@ std::string OperationPhrase(const pb::Finding& finding);
 // `communicator 0 "dp" (64 ranks)`.
 std::string CommunicatorPhrase(int number, const std::string& name, int size);
 
+// As one word for a shell, which is safe to print whatever bytes it has.
+std::string ShellQuoted(const std::string& word);
+
 // Something that could not be observed, for programs and for people.
 struct Unobserved {
   std::string name;

@@ -21,9 +21,10 @@ struct CodeAddress {
 class Symboliser {
  public:
   Symboliser();
+  virtual ~Symboliser() = default;
 
   // As Binary::FramesAt. Nothing until the look-up, which the first call starts, has ended.
-  std::optional<Frames> Find(const CodeAddress& address);
+  virtual std::optional<Frames> Find(const CodeAddress& address);
 
  private:
   struct Shared;

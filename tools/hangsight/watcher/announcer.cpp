@@ -10,6 +10,7 @@
 #include "model/findings.h"
 #include "report/saved.h"
 #include "report/text.h"
+#include "report/words.h"
 
 namespace hangsight {
 namespace {
@@ -18,16 +19,6 @@ using pb::Finding;
 
 // A stalled network filesystem may be the very reason for the hang.
 constexpr Duration kTimeToSave = std::chrono::milliseconds(250);
-
-std::string ShellQuoted(const std::string& word) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("/._-+:@,=").find(c) != std::string_view::npos;
-  };
-  if (std::all_of(word.begin(), word.end(), plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
 
 std::string NotSaved(const Announcer::Origin& origin, const std::string& error) {
   return fmt::format("Not saved: cannot write to {} ({}). Set HANGSIGHT_DIR.\n",
@@ -38,7 +29,7 @@ std::string Details(const Announcer::Origin& origin, const pb::Report& report,
                     const std::string& save_error) {
   if (!save_error.empty()) return "  " + NotSaved(origin, save_error);
   return fmt::format("  Details: hangsight dump {}   (on {})\n",
-                     ShellQuoted(Printable(JobDirectory(origin.directory, report).string())),
+                     ShellQuoted(JobDirectory(origin.directory, report).string()),
                      Printable(origin.host));
 }
 

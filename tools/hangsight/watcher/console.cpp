@@ -1,5 +1,6 @@
 #include "watcher/console.h"
 
+#include "hangsight/text.h"
 #include "watcher/wire.pb.h"
 
 namespace hangsight {
@@ -17,7 +18,7 @@ Console::Console(Loop& loop, LocalRanks& ranks, const std::string& supervisor) :
 }
 
 void Console::Print(const std::string& text, ProcessSet processes) {
-  if (!text.empty()) backlog_.emplace_back(text, std::move(processes));
+  if (!text.empty()) backlog_.emplace_back(PrintableLines(text), std::move(processes));
   Flush();
   if (backlog_.size() > kMaxBacklog) backlog_.pop_front();
 }
@@ -39,7 +40,7 @@ void Console::SetVerdict(uint64_t job, const std::string& text) {
   if (supervisor_ == nullptr) return;
   pb::Message message;
   message.mutable_verdict()->set_job(job);
-  message.mutable_verdict()->set_text(text);
+  message.mutable_verdict()->set_text(PrintableLines(text));
   supervisor_->Send(message.SerializeAsString());
 }
 

@@ -19,14 +19,15 @@ pb::Nccl DescribeNccl(const journal::NcclInfo& info) {
 
 }  // namespace
 
-void HostLog::Read(const journal::Journal& journal) {
+void HostLog::Read(const journal::Journal& journal, Instant now) {
   const size_t used = journal.threads_used;
   more_threads_ = used > journal::kThreads || journal.threads_come_and_go != 0;
   waits_seen_ = journal.waits_seen != 0;
   launcher_size_ = journal.launcher_size;
   threads_.clear();
   for (size_t i = 0; i < std::min(used, journal::kThreads); ++i) {
-    const auto info = journal.threads[i].info.Load();
+    auto info = journal.threads[i].info.Load();
+    if (info && !IsPlausible(*info, now)) info.reset();
     // A thread that is writing its entry is running.
     more_threads_ |= !info;
     if (info && info->id != 0) threads_.push_back(*info);

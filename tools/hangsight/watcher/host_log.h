@@ -10,7 +10,7 @@ namespace hangsight {
 // What a journal has shown of a process's launching threads, and of the NCCL that it loaded.
 class HostLog {
  public:
-  void Read(const journal::Journal& journal);
+  void Read(const journal::Journal& journal, Instant now);
   void Describe(bool details, pb::Process& process) const;
 
   // When the latest of the waits that its threads are in began.

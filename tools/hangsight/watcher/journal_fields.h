@@ -1,13 +1,38 @@
-// Turns the journal's fixed-size fields into those of a snapshot.
+// Checks the journal's fixed-size fields, and turns them into those of a snapshot.
 #pragma once
 
 #include <cstring>
 #include <string>
 
 #include "hangsight/journal.h"
+#include "model/limits.h"
 #include "model/snapshot.pb.h"
 
 namespace hangsight {
+
+// These say whether a shim could have written that. Stray writes hardly ever leave a likely time.
+inline bool IsPlausible(Instant time, Instant now) {
+  // The watcher may have been frozen since it read its clock.
+  return time >= Instant() && time <= now + std::chrono::years(1);
+}
+
+inline bool IsPlausible(const journal::Record& record, Instant now) {
+  return record.signature.op <= kLastOp && record.seq <= kMostCalls && record.index <= kMostCalls &&
+         IsPlausible(record.time, now);
+}
+
+inline bool IsPlausible(const journal::CommunicatorInfo& info, Instant now) {
+  return info.state <= journal::kLastState && IsPlausible(info.ready_at, now) &&
+         IsPlausible(info.state_since, now) && IsPlausible(info.error_at, now);
+}
+
+inline bool IsPlausible(const journal::GpuProgress& gpu, Instant now) {
+  return IsPlausible(gpu.changed_at, now) && IsPlausible(gpu.polled_at, now);
+}
+
+inline bool IsPlausible(const journal::ThreadInfo& thread, Instant now) {
+  return IsPlausible(thread.since, now);
+}
 
 template <size_t size>
 std::string TextIn(const std::array<char, size>& field) {

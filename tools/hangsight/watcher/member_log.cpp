@@ -5,7 +5,6 @@
 namespace hangsight {
 
 void MemberLog::Apply(const journal::Record& record) {
-  if (record.signature.op > kLastOp) return;
   lanes[LaneOf(record.signature)].Apply(record);
   if (record.index != 0) last_index = record.index - (record.retracted != 0 ? 1 : 0);
 }

@@ -6,6 +6,8 @@
 
 #include <set>
 
+#include "watcher/journal_fields.h"
+
 namespace hangsight {
 namespace {
 
@@ -45,19 +47,29 @@ void ProcessLog::Read(Instant now) {
     return;
   }
   launcher_rank_ = journal_->launcher_rank;
-  host_.Read(*journal_);
+  host_.Read(*journal_, now);
   // Counters first: every call that they count is then among the records.
-  ReadSlots();
+  ReadSlots(now);
   const bool complete = ReadRecords(now);
   sites_.Read(journal_->sites);
-  for (auto& [serial, member] : members_) member.Reconcile(complete, now);
+  for (auto& [serial, member] : members_) {
+    member.Reconcile(complete, now);
+    if (damaged_) member.blind_spots |= journal::kHistoryOverrun;
+  }
   Trim(kCallsPerProcess);
 }
 
-void ProcessLog::ReadSlots() {
+template <typename Entry>
+bool ProcessLog::Believe(const Entry& entry, Instant now) {
+  const bool plausible = IsPlausible(entry, now);
+  damaged_ |= !plausible;
+  return plausible;
+}
+
+void ProcessLog::ReadSlots(Instant now) {
   const size_t used = std::min<size_t>(journal_->communicators_used, journal::kCommunicators);
   serial_in_slot_.resize(std::max(used, serial_in_slot_.size()));
-  for (size_t i = 0; i < used; ++i) ReadSlot(journal_->communicators[i], serial_in_slot_[i]);
+  for (size_t i = 0; i < used; ++i) ReadSlot(journal_->communicators[i], serial_in_slot_[i], now);
 
   // The shim reuses the slots of closed communicators, and we forget them then too.
   if (members_.size() <= used + kClosedKept) return;
@@ -65,10 +77,10 @@ void ProcessLog::ReadSlots() {
   std::erase_if(members_, [&](const auto& entry) { return !current.contains(entry.first); });
 }
 
-void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
+void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial, Instant now) {
   const uint64_t version = slot.info.version();
   const auto info = slot.info.Load(version);
-  if (!info || info->serial == 0) return;
+  if (!info || info->serial == 0 || !Believe(*info, now)) return;
   const uint32_t blind_spots = slot.blind_spots;
   const bool holds_captures = slot.holds_captures != 0;
   const uint64_t returned = slot.returned;
@@ -83,7 +95,7 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial) {
   }
   MemberLog& member = members_[serial];
   member.info = *info;
-  member.gpu = gpu.value_or(member.gpu);
+  if (gpu && Believe(*gpu, now)) member.gpu = *gpu;
   member.blind_spots = blind_spots;
   member.holds_captures = holds_captures;
   member.returned = returned;
@@ -95,6 +107,7 @@ bool ProcessLog::ReadRecords(Instant now) {
   size_t lanes = 0;
   for (const auto& [serial, member] : members_) lanes += member.lanes.size();
   const uint64_t end = journal_->records_reserved;
+  damaged_ |= end < next_record_ || end > kMostCalls;
   if (end - next_record_ > journal::kRecords) next_record_ = end - std::min(end, journal::kRecords);
   for (; next_record_ != end; ++next_record_) {
     const auto& published = journal_->records[next_record_ % journal::kRecords];
@@ -107,6 +120,7 @@ bool ProcessLog::ReadRecords(Instant now) {
       continue;
     }
     gap_since_.reset();
+    if (!Believe(*record, now)) continue;
     const bool room = lanes < kMaxLanes && members_.size() < 2 * journal::kCommunicators;
     const auto known = members_.find(record->communicator);
     if (!room &&

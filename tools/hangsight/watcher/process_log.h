@@ -45,8 +45,10 @@ class ProcessLog {
   std::map<uint32_t, MemberLog>& members() { return members_; }
 
  private:
-  void ReadSlots();
-  void ReadSlot(const journal::Communicator& slot, uint32_t& serial);
+  template <typename Entry>
+  bool Believe(const Entry& entry, Instant now);
+  void ReadSlots(Instant now);
+  void ReadSlot(const journal::Communicator& slot, uint32_t& serial, Instant now);
   // Returns false if it had to stop at a record that is still being written.
   bool ReadRecords(Instant now);
   void Trim(size_t budget);
@@ -62,6 +64,8 @@ class ProcessLog {
   std::vector<uint32_t> serial_in_slot_;
   uint64_t next_record_ = 0;
   std::optional<Instant> gap_since_;
+  // It has held something that no shim writes, so what looks right in it proves nothing either.
+  bool damaged_ = false;
 };
 
 // Maps a shim's journal for reading. Null if the file is not one.

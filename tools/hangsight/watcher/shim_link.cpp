@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "hangsight/text.h"
+
 namespace hangsight {
 namespace {
 
@@ -51,15 +53,16 @@ void ShimLink::Receive() {
     if (size < 0 && errno == EAGAIN) return;
     // A shim that died with our messages unread resets the socket, but its own are still there.
     if (size < 0 && errno == ECONNRESET) continue;
+    // An empty packet looks like the end, and can still bring descriptors.
+    std::vector<int> fds = size >= 0 ? DescriptorsIn(packet) : std::vector<int>();
+    fds.resize(kMaxDescriptors, -1);
+    if (size > 0) Dispatch({bytes.data(), static_cast<size_t>(size)}, fds);
+    for (const int fd : fds) {
+      if (fd >= 0) close(fd);
+    }
     if (size <= 0) {
       readable_ = nullptr;
       return handlers_.on_closed();
-    }
-    std::vector<int> fds = DescriptorsIn(packet);
-    fds.resize(kMaxDescriptors, -1);
-    Dispatch({bytes.data(), static_cast<size_t>(size)}, fds);
-    for (const int fd : fds) {
-      if (fd >= 0) close(fd);
     }
   }
 }
@@ -82,7 +85,9 @@ bool ShimLink::SendPacket(std::string_view packet) const {
 }
 
 bool ShimLink::Print(std::string_view text) const {
-  return SendPacket(BytesOf(control::Type::kPrint).append(text.substr(0, control::kMaxPrintBytes)));
+  std::string packet = BytesOf(control::Type::kPrint);
+  if (text.size() <= control::kMaxPrintBytes) return SendPacket(packet.append(text));
+  return SendPacket(packet.append(Prefix(text, control::kMaxPrintBytes - 1)) + "\n");
 }
 
 bool ShimLink::Send(const control::Contacts& contacts) const {

@@ -6,9 +6,12 @@
 namespace hangsight {
 namespace {
 
+// Frames share their texts in the journal, and each has its own in a snapshot.
+constexpr size_t kMaxSiteBytes = 64 * 1024;
+
 template <typename Entries, typename Copy>
 void CopyNew(const Entries& entries, size_t used, Copy& copy) {
-  used = std::min(used, entries.size());
+  if (used > entries.size()) return;
   if (used > copy.size()) copy.insert(copy.end(), &entries[copy.size()], entries.data() + used);
 }
 
@@ -16,7 +19,8 @@ void CopyNew(const Entries& entries, size_t used, Copy& copy) {
 
 void SiteLog::Read(const journal::SiteTable& table) {
   // Each refers only to what was there before it.
-  const size_t sites = std::min<size_t>(table.sites_used, journal::kSites);
+  const size_t sites = table.sites_used;
+  if (sites > journal::kSites) return;
   CopyNew(table.frames, table.frames_used, frames_);
   CopyNew(table.text, table.text_used, text_);
   for (; sites_read_ < sites; ++sites_read_) {
@@ -28,7 +32,8 @@ void SiteLog::Read(const journal::SiteTable& table) {
 std::string SiteLog::TextAt(uint32_t place) const {
   if (place >= text_.size()) return "";
   const std::string_view text = std::string_view(text_).substr(place, PATH_MAX);
-  return std::string(text.substr(0, text.find('\0')));
+  const size_t end = text.find('\0');
+  return end != std::string_view::npos ? std::string(text.substr(0, end)) : "";
 }
 
 CodeAddress SiteLog::AddressOf(const journal::SiteFrame& frame) const {
@@ -48,17 +53,21 @@ std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) c
   pb::Site site;
   site.set_id(id);
   uint64_t number = known->second;
-  for (size_t depth = 0; depth < journal::kMaxStackDepth; ++depth) {
+  size_t bytes = 0;
+  for (size_t depth = 0; depth < journal::kMaxStackDepth && bytes < kMaxSiteBytes; ++depth) {
     if (number == 0 || number > frames_.size()) break;
     const journal::SiteFrame& frame = frames_[number - 1];
-    number = frame.caller;
+    // Callers are written first, so anything else could be a loop.
+    number = frame.caller < number ? frame.caller : 0;
+    const std::string file = TextAt(frame.file);
+    const std::string name = TextAt(frame.name);
+    bytes += file.size() + name.size();
     if (frame.native == 0) {
-      *site.add_frames() =
-          PythonFrame(TextAt(frame.file), TextAt(frame.name), static_cast<int>(frame.position));
+      *site.add_frames() = PythonFrame(file, name, static_cast<int>(frame.position));
     } else if (const auto named = symboliser.Find(AddressOf(frame))) {
       site.mutable_frames()->MergeFrom(*named);
     } else {
-      *site.add_frames() = UnnamedFrame(TextAt(frame.file), frame.position);
+      *site.add_frames() = UnnamedFrame(file, frame.position);
       site.set_pending(true);
     }
   }

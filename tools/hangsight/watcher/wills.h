@@ -30,7 +30,8 @@ class Wills {
     const uint64_t wanted = std::min<uint64_t>(added_ - skipped, entries_.size());
     for (auto entry = entries_.end() - wanted; entry != entries_.end(); ++entry) {
       pb::Node will = entry->will;
-      will.set_now_ns(will.now_ns() + (now - entry->received_at).count());
+      const int64_t elapsed = std::max(now - entry->received_at, Duration()).count();
+      will.set_now_ns(std::min(will.now_ns(), INT64_MAX - elapsed) + elapsed);
       visit(std::move(will));
     }
   }

@@ -1,0 +1,66 @@
+// Snapshots that no sound watcher or job would give.
+
+#include <gtest/gtest.h>
+
+#include <climits>
+
+#include "unit/scene.h"
+#include "watcher/wills.h"
+
+namespace hangsight {
+namespace {
+
+TEST(BadSnapshot, ProcessWithImpossibleCallsCountsAsUnwatched) {
+  const std::vector<void (*)(pb::Lane&)> damages = {
+      [](pb::Lane& lane) { lane.set_made(1); }, [](pb::Lane& lane) { lane.set_made(UINT64_MAX); },
+      [](pb::Lane& lane) { lane.mutable_calls(0)->set_seq(0); },
+      [](pb::Lane& lane) { lane.mutable_calls()->SwapElements(0, 1); }};
+  for (const auto damage : damages) {
+    Scene scene = TwoOfThreeWait();
+    damage(*scene[2].Waits(AllReduce(9)).member().mutable_lanes(0));
+    EXPECT_EQ(SplitIntoJobs(scene.snapshot).at(0)->ranks().size(), 2U);
+    EXPECT_TRUE(scene.Findings().empty());
+  }
+}
+
+TEST(BadSnapshot, AgesCanBeAdded) {
+  Scene scene(1);
+  scene.snapshot.mutable_nodes(0)->set_now_ns(INT64_MAX);
+  const auto jobs = SplitIntoJobs(scene.snapshot);
+  EXPECT_LT(jobs.at(0)->ranks()[0].Age(0), Duration::max() / 3);
+}
+
+TEST(BadSnapshot, ClockOfAWillDoesNotWrap) {
+  pb::Node will = Scene(1).snapshot.nodes(0);
+  will.set_now_ns(INT64_MAX);
+  Wills wills;
+  wills.Add(will, 1s);
+  int64_t clock = 0;
+  wills.ForEach(0, 2s, [&](const pb::Node& kept) { clock = kept.now_ns(); });
+  EXPECT_EQ(clock, INT64_MAX);
+}
+
+TEST(BadSnapshot, RanksOutsideAnAbsurdCommunicatorHavePositiveNumbers) {
+  Scene scene(3);
+  for (int rank = 0; rank < 3; ++rank) {
+    scene.snapshot.mutable_nodes(rank)->mutable_processes(0)->set_launcher_rank(-1);
+    scene[rank].member().set_rank(-1);
+    scene[rank].member().set_size(INT_MAX);
+  }
+  EXPECT_GT(SplitIntoJobs(scene.snapshot).at(0)->Describe().ranks(0).number(), 0);
+}
+
+TEST(BadSnapshot, InitOfAnAbsurdSizeGivesAReportThatCanBeSent) {
+  Scene scene(1);
+  pb::Member& member = scene[0].member();
+  member.clear_lanes();
+  member.clear_ready_ns();
+  member.set_size(INT_MAX);
+  scene[0].Became(journal::State::kInitialising).Inside({.op = Op::kInit}, 100s);
+  const pb::Finding finding = scene.Only();
+  EXPECT_EQ(finding.init_fault(), pb::Finding::NOT_JOINED);
+  EXPECT_LT(finding.ByteSizeLong(), 2U << 20);
+}
+
+}  // namespace
+}  // namespace hangsight
