@@ -2,9 +2,45 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <algorithm>
+
 #include "report/words.h"
 
 namespace hangsight {
+namespace {
+
+constexpr Duration kTimeToRegroup = std::chrono::seconds(2);
+
+bool ShareAProcess(const pb::Coverage& one, const pb::Coverage& other) {
+  return std::find_first_of(one.processes().begin(), one.processes().end(),
+                            other.processes().begin(),
+                            other.processes().end()) != one.processes().end();
+}
+
+}  // namespace
+
+bool CoverageNotice::Hold(const pb::Coverage& coverage, Instant now) {
+  Held latest{coverage, now};
+  std::erase_if(held_, [&](const Held& earlier) {
+    if (!ShareAProcess(earlier.coverage, coverage)) return false;
+    latest.since = std::min(latest.since, earlier.since);
+    latest.coverage.set_speak(true);
+    return true;
+  });
+  if (coverage.watched() >= coverage.size() || !latest.coverage.speak()) return false;
+  held_.push_back(std::move(latest));
+  return true;
+}
+
+std::vector<pb::Coverage> CoverageNotice::TakeSettled(Instant now) {
+  std::vector<pb::Coverage> settled;
+  std::erase_if(held_, [&](const Held& held) {
+    if (now - held.since < kTimeToRegroup) return false;
+    settled.push_back(held.coverage);
+    return true;
+  });
+  return settled;
+}
 
 std::string CoverageNotice::NewsIn(const pb::Coverage& coverage) {
   const bool partial = coverage.watched() < coverage.size();

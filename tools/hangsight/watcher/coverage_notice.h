@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
+#include "hangsight/clock.h"
 #include "watcher/wire.pb.h"
 
 namespace hangsight {
@@ -14,11 +16,22 @@ class CoverageNotice {
  public:
   explicit CoverageNotice(bool tell_full) : tell_full_(tell_full) {}
 
+  // Watchers that are replacing one of their number see part of the job for a moment. So partial
+  // coverage is held, and comes out of TakeSettled only if it lasts. Returns whether it was held.
+  bool Hold(const pb::Coverage& coverage, Instant now);
+  std::vector<pb::Coverage> TakeSettled(Instant now);
+
   // Empty if there is nothing new.
   std::string NewsIn(const pb::Coverage& coverage);
 
  private:
+  struct Held {
+    pb::Coverage coverage;
+    Instant since;
+  };
+
   const bool tell_full_;
+  std::vector<Held> held_;
   std::map<uint64_t, bool> told_partial_;  // By process.
 };
 

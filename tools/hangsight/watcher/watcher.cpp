@@ -99,6 +99,7 @@ void Watcher::Tick() {
   mesh_.Tick(now);
   roles_.Tick(now);
   ranks_.Share(mesh_.ContactsForShims());
+  for (const pb::Coverage& coverage : coverage_notice_.TakeSettled(now)) Tell(coverage);
   console_.Flush();
   if (ranks_.anyone_alive()) pace_.OnAlive(now);
   if (pace_.Finished(CurrentErrand(now), now)) loop_.Stop();
@@ -111,6 +112,10 @@ void Watcher::Refresh(Instant now) {
 }
 
 void Watcher::OnCoverage(const pb::Coverage& coverage) {
+  if (!coverage_notice_.Hold(coverage, Now())) Tell(coverage);
+}
+
+void Watcher::Tell(const pb::Coverage& coverage) {
   const auto& processes = coverage.processes();
   console_.Print(coverage_notice_.NewsIn(coverage), {processes.begin(), processes.end()});
 }

@@ -29,6 +29,7 @@ class Watcher {
   void ScheduleTick(Duration delay);
   void Refresh(Instant now);
   void OnCoverage(const pb::Coverage& coverage);
+  void Tell(const pb::Coverage& coverage);
   void Name(pb::Report& report) const;
   void Warn(const std::string& text);
   Pace::Errand CurrentErrand(Instant now);

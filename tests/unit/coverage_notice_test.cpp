@@ -1,0 +1,39 @@
+#include "watcher/coverage_notice.h"
+
+#include <gtest/gtest.h>
+
+namespace hangsight {
+namespace {
+
+using namespace std::chrono_literals;
+
+pb::Coverage OutOfEight(int watched, uint64_t process, bool speak = true) {
+  pb::Coverage coverage;
+  coverage.set_watched(watched);
+  coverage.set_size(8);
+  coverage.set_speak(speak);
+  coverage.add_processes(process);
+  return coverage;
+}
+
+TEST(CoverageNotice, SaysNothingOfWatchersThatRegroup) {
+  CoverageNotice notice(false);
+  EXPECT_TRUE(notice.Hold(OutOfEight(2, 1), Instant(0s)));
+  EXPECT_TRUE(notice.TakeSettled(Instant(1s)).empty());
+  EXPECT_FALSE(notice.Hold(OutOfEight(8, 1), Instant(1s)));
+  EXPECT_TRUE(notice.TakeSettled(Instant(1h)).empty());
+}
+
+TEST(CoverageNotice, WarnsOnceWithTheLatestCountIfRanksStayAway) {
+  CoverageNotice notice(false);
+  notice.Hold(OutOfEight(2, 1), Instant(0s));
+  notice.Hold(OutOfEight(6, 1, /*speak=*/false), Instant(1s));
+  notice.Hold(OutOfEight(8, /*process=*/2), Instant(1s));
+  const std::vector<pb::Coverage> settled = notice.TakeSettled(Instant(2s));
+  ASSERT_EQ(settled.size(), 1U);
+  EXPECT_TRUE(notice.NewsIn(settled[0]).starts_with("hangsight: watching 6 of 8 ranks"));
+  EXPECT_TRUE(notice.TakeSettled(Instant(1h)).empty());
+}
+
+}  // namespace
+}  // namespace hangsight
