@@ -96,7 +96,10 @@ void Shim::Create() {
     throw std::system_error(error, std::generic_category(), "cannot start the watcher " + watcher);
   }
 
-  if (const char* zone = std::getenv("TZ")) environment.push_back(std::string("TZ=") + zone);
+  for (const char* name : {"TZ", "NCCL_SOCKET_IFNAME"}) {
+    if (const char* value = std::getenv(name))
+      environment.push_back(name + ("=" + std::string(value)));
+  }
   const std::string socket_name = WatcherSocketName();
   WatcherCommand command{watcher,
                          {"--socket", socket_name, "--directory",

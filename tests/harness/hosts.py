@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+NAMES = {f"node{index}": [f"10.77.0.{index + 1}"] for index in range(8)}
 
 
 class Host:
@@ -63,6 +67,7 @@ def run(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode != 0:
         raise OSError(f"{command}: {done.stderr.strip()}")
+    return done.stdout
 
 
 class Node(Host):
@@ -76,38 +81,103 @@ class Node(Host):
         super().__init__(private_tmp / own)
         self.own_workdir = Path("/tmp") / own
         self.name, self.address, self.port = f"node{index}", f"10.77.0.{index + 1}", f"port{index}"
-        self.switch = switch
+        self.switch, self.index = switch, index
         self.namespaces = Namespaces([*switch.enter("-n"), "unshare", "-n", "-m", "-u"])
         self.inside = self.namespaces.enter("-n", "-m", "-u", "--root", "--wd")
         self.mounts = [(path, private_tmp / path.relative_to("/tmp")) for path in shared]
         self.mounts.append((private_tmp, Path("/tmp")))
 
     def boot(self):
-        peer = ("peer", "name", "eth0", "netns", self.namespaces.holder.pid)
-        run(*self.switch.enter("-n"), "ip", "link", "add", self.port, "type", "veth", *peer)
-        run(*self.switch.enter("-n"), "ip", "link", "set", self.port, "master", "switch", "up")
-        run(*self.inside, "ip", "address", "add", f"{self.address}/24", "dev", "eth0")
-        run(*self.inside, "ip", "link", "set", "eth0", "up")
-        run(*self.inside, "ip", "link", "set", "lo", "up")
+        self.plug("eth0", self.port, "switch", f"{self.address}/24")
+        self.ip("link", "set", "lo", "up")
         run(*self.inside, "hostname", self.name)
-        hosts = self.workdir.parent / "hosts"
-        names = "".join(f"10.77.0.{index + 1} node{index}\n" for index in range(8))
-        hosts.write_text(f"127.0.0.1 localhost\n{names}")
-        run(*self.inside, "mount", "--bind", hosts, "/etc/hosts")
+        self.resolve(NAMES)
+        run(*self.inside, "mount", "--bind", self.workdir.parent / "hosts", "/etc/hosts")
         run(*self.inside, "mount", "-t", "tmpfs", "none", "/dev/shm")
         for source, target in self.mounts:
             target.mkdir(parents=True, exist_ok=True)
             run(*self.inside, "mount", "--rbind", source, target)
 
+    def ip(self, *words):
+        return run(*self.inside, "ip", *words)
+
+    def ip_at_switch(self, *words):
+        return run(*self.switch.enter("-n"), "ip", *words)
+
+    def plug(self, interface, port, bridge, address):
+        """Adds an interface with that address and no other."""
+        peer = ("peer", "name", interface, "netns", self.namespaces.holder.pid)
+        self.ip_at_switch("link", "add", port, "type", "veth", *peer)
+        self.ip_at_switch("link", "set", port, "master", bridge, "up")
+        if Path("/proc/net/if_inet6").exists():
+            self.ip("link", "set", interface, "addrgenmode", "none")
+        self.ip("address", "add", address, "dev", interface)
+        self.ip("link", "set", interface, "up")
+
+    def resolve(self, names):
+        """Sets the addresses that each name has on this node."""
+        lines = [f"{address} {name}\n" for name in names for address in names[name]]
+        (self.workdir.parent / "hosts").write_text("127.0.0.1 localhost\n" + "".join(lines))
+
+    def use_only_ipv6(self, prefix):
+        if not Path("/proc/net/if_inet6").exists():
+            pytest.skip("this kernel has no IPv6")
+        self.address = f"{prefix}::{self.index + 1}"
+        self.ip("address", "flush", "dev", "eth0")
+        self.ip("address", "add", f"{self.address}/64", "dev", "eth0", "nodad")
+
     def cut_off(self):
         """Its packets are dropped, and its interface stays up."""
-        run(*self.switch.enter("-n"), "ip", "link", "set", self.port, "nomaster")
+        self.ip_at_switch("link", "set", self.port, "nomaster")
 
     def reconnect(self):
-        run(*self.switch.enter("-n"), "ip", "link", "set", self.port, "master", "switch")
+        self.ip_at_switch("link", "set", self.port, "master", "switch")
+
+    @contextlib.contextmanager
+    def delayed(self, seconds):
+        """Each frame to or from this node takes that much longer. Many kernels lack netem."""
+        near, far = f"near{self.index}", f"far{self.index}"
+        self.ip_at_switch("link", "add", near, "up", "type", "veth", "peer", "name", far)
+        self.ip_at_switch("link", "set", far, "master", "switch", "up")
+        self.cut_off()
+        relay = [sys.executable, Path(__file__).with_name("relay.py"), self.port, near, seconds]
+        with subprocess.Popen(
+            [*self.switch.enter("-n"), *map(str, relay)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as process:
+            assert process.stdout.readline() == b"ready\n"
+            yield
+
+    def new_sockets(self, count, family=socket.AF_INET):
+        """Stream sockets of this node's network, for the test's own use."""
+        maker = (
+            "import socket\n"
+            f"for _ in range({count}):\n"
+            f"    made = socket.socket({int(family)})\n"
+            "    socket.send_fds(out := socket.socket(fileno=0), [b'.'], [made.fileno()])\n"
+            "    out.detach()\n"
+        )
+        ours, theirs = socket.socketpair()
+        with ours, subprocess.Popen([*self.inside, sys.executable, "-Sc", maker], stdin=theirs):
+            theirs.close()
+            return [socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0]) for _ in range(count)]
+
+    def watcher_sockets(self, state):
+        """The local and remote HOST:PORT of its watchers' TCP sockets in that state."""
+        owners = [f"pid={pid}," for pid in self.watchers()]
+        lines = run(*self.inside, "ss", "-Htnp", "state", state).splitlines()
+        return [tuple(line.split()[2:4]) for line in lines if any(pid in line for pid in owners)]
 
     def wrap(self, command, environment):
         return [*self.inside, *super().wrap(command, environment)]
+
+
+def add_second_network(nodes):
+    """Gives each node an eth1, at 10.88.0.1 and so on, on a switch of their own."""
+    nodes[0].ip_at_switch("link", "add", "second", "up", "type", "bridge")
+    for node in nodes:
+        node.plug("eth1", f"second{node.index}", "second", f"10.88.0.{node.index + 1}/24")
 
 
 @contextlib.contextmanager

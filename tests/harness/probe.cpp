@@ -75,7 +75,11 @@ class Probe {
       : loop_(loop),
         directory_(std::move(directory)),
         ranks_(loop, control::kInheritedSocket,
-               {[](const Contact&, int socket) { close(socket); }, [](const Contact&) {}, [] {}}),
+               {[](const Contact&, int socket) {
+                  close(socket);
+                  return Subscription();
+                },
+                [](const Contact&) {}, [] {}}),
         annotator_(ranks_) {
     Tick();
   }

@@ -47,6 +47,15 @@ TEST(Handshake, RefusesAnotherSecretAnEchoAndAnotherClientsAnswer) {
   EXPECT_FALSE(client.Accept(server.Greeting()));
 }
 
+TEST(Token, SpellsASecretOut) {
+  const std::string token = TokenFor(kSecret);
+  EXPECT_EQ(token, "hskey-010203" + std::string(58, '0'));
+  EXPECT_EQ(SecretFromToken(token), kSecret);
+  // These are passwords like any other.
+  EXPECT_NE(SecretFromToken(token.substr(0, token.size() - 2)), kSecret);
+  EXPECT_NE(SecretFromToken(token.substr(0, token.size() - 1) + "x"), kSecret);
+}
+
 // A server on loopback that keeps what it hears, and stops the loop when its client has gone.
 class Links : public testing::Test {
  protected:
@@ -84,6 +93,21 @@ TEST_F(Links, CarryNothingWithoutTheSecret) {
   while (!reason) loop.Run();
   EXPECT_EQ(reason, std::errc::permission_denied);
   EXPECT_TRUE(heard.empty());
+}
+
+TEST_F(Links, GiveUpOnAPeerThatFallsFarBehind) {
+  std::error_code reason;
+  std::unique_ptr<Link> client;
+  const auto on_open = [&] {
+    for (int i = 0; i < 3; ++i) client->Send(std::string(Link::kMaxMessageBytes * 3 / 4, 'x'));
+  };
+  const auto on_close = [&](std::error_code error) {
+    reason = error;
+    loop.Stop();
+  };
+  client = Link::Dial(loop, contact, {.on_open = on_open, .on_close = on_close});
+  loop.Run();
+  EXPECT_EQ(reason, std::errc::no_buffer_space);
 }
 
 }  // namespace

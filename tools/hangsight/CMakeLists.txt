@@ -58,7 +58,7 @@ add_layer(report
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_layer(net
-  SOURCES acceptor.cpp cipher.cpp link.cpp loop.cpp
+  SOURCES acceptor.cpp cipher.cpp interfaces.cpp link.cpp loop.cpp
   NEEDS ${SODIUM_LIBRARY} Threads::Threads)
 target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 
@@ -70,7 +70,8 @@ add_layer(stacks
 target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
 
 add_layer(watcher
-  SOURCES annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
+  SOURCES admission.cpp listeners.cpp
+    annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
     follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp

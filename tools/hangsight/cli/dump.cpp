@@ -23,7 +23,8 @@ std::vector<pb::Report> Look(const std::optional<std::string>& target) {
     const std::string token = ReadSettings(SettingEntries(environ)).settings.token;
     if (token.empty()) {
       throw std::runtime_error("to ask " + Printable(*target) +
-                               ", set HANGSIGHT_TOKEN to the job's token");
+                               ", set HANGSIGHT_TOKEN to the job's token, or to the key that "
+                               "hangsight token prints on one of its nodes");
     }
     return RemoteJobs(*address, token);
   }

@@ -13,21 +13,21 @@ namespace hangsight {
 namespace {
 
 constexpr Duration kTimeToAnswer = std::chrono::seconds(8);
+constexpr const char* kLocalWatcher = "the watcher on this host";
 
 // Puts one question to several watchers at once.
 class Survey {
  public:
-  explicit Survey(Loop& loop) : loop_(loop) {}
+  Survey(Loop& loop, pb::Message question) : loop_(loop), question_(std::move(question)) {}
 
   template <typename Dial>
-  void Ask(bool own_jobs_only, Dial dial) {
+  void Ask(Dial dial) {
     std::unique_ptr<Link>& link = links_.emplace_back();
     const auto on_message = [this, &link](std::string_view bytes) {
       pb::Message message;
       if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return;
-      if (!message.has_answer()) return;
-      answered_ = true;
-      for (const pb::Report& report : message.answer().reports()) Add(report);
+      if (!message.has_answer() && !message.has_key()) return;
+      answers_.push_back(std::move(message));
       Finish(link);
     };
     const auto on_close = [this, &link](std::error_code reason) {
@@ -35,17 +35,14 @@ class Survey {
       Finish(link);
     };
     link = dial(Link::Handlers{.on_message = on_message, .on_close = on_close});
-    pb::Message message;
-    message.mutable_query()->set_node(own_jobs_only ? 1 : 0);
-    link->Send(message.SerializeAsString());
+    link->Send(question_.SerializeAsString());
   }
 
   // `subject` is whoever was asked.
-  std::vector<pb::Report> Collect(const std::string& subject) {
+  std::vector<pb::Message> Collect(const std::string& subject) {
     const Subscription deadline = loop_.After(kTimeToAnswer, [this] { loop_.Stop(); });
     loop_.Run();
-    if (!reports_.empty()) return std::move(reports_);
-    if (answered_) throw std::runtime_error(subject + " has not seen a communicator yet");
+    if (!answers_.empty()) return std::move(answers_);
     if (failure_ == std::errc::permission_denied) {
       throw std::runtime_error(subject + " rejected HANGSIGHT_TOKEN, or is not hangsight");
     }
@@ -53,27 +50,41 @@ class Survey {
   }
 
  private:
-  // A job can have several watchers on one host.
-  void Add(const pb::Report& report) {
-    bool known = false;
-    for (const pb::Rank& rank : report.ranks()) known |= processes_.contains(rank.process());
-    for (const pb::Rank& rank : report.ranks()) processes_.insert(rank.process());
-    if (!known) reports_.push_back(report);
-  }
-
   void Finish(std::unique_ptr<Link>& link) {
     link = nullptr;
     if (++finished_ == links_.size()) loop_.Stop();
   }
 
   Loop& loop_;
+  const pb::Message question_;
   std::list<std::unique_ptr<Link>> links_;
   size_t finished_ = 0;
-  bool answered_ = false;
   std::error_code failure_ = std::make_error_code(std::errc::timed_out);
-  std::set<uint64_t> processes_;
-  std::vector<pb::Report> reports_;
+  std::vector<pb::Message> answers_;
 };
+
+pb::Message Query(bool own_jobs_only) {
+  pb::Message message;
+  message.mutable_query()->set_node(own_jobs_only ? 1 : 0);
+  return message;
+}
+
+std::vector<pb::Report> JobsIn(const std::vector<pb::Message>& answers,
+                               const std::string& subject) {
+  std::set<uint64_t> processes;
+  std::vector<pb::Report> reports;
+  for (const pb::Message& message : answers) {
+    for (const pb::Report& report : message.answer().reports()) {
+      // A job can have several watchers on one host.
+      bool known = false;
+      for (const pb::Rank& rank : report.ranks()) known |= processes.contains(rank.process());
+      for (const pb::Rank& rank : report.ranks()) processes.insert(rank.process());
+      if (!known) reports.push_back(report);
+    }
+  }
+  if (reports.empty()) throw std::runtime_error(subject + " has not seen a communicator yet");
+  return reports;
+}
 
 std::set<std::string> QuerySockets() {
   std::set<std::string> names;
@@ -87,21 +98,41 @@ std::set<std::string> QuerySockets() {
   return names;
 }
 
+// `advice` is for when there are none.
+std::vector<pb::Message> AskLocalWatchers(pb::Message question, const std::string& advice) {
+  const std::set<std::string> sockets = QuerySockets();
+  if (sockets.empty()) {
+    throw std::runtime_error("no job of yours is being watched on this host; " + advice);
+  }
+  Loop loop;
+  Survey survey(loop, std::move(question));
+  for (const std::string& name : sockets) {
+    survey.Ask([&](Link::Handlers on) { return Link::DialLocal(loop, name, std::move(on)); });
+  }
+  return survey.Collect(kLocalWatcher);
+}
+
 }  // namespace
 
 std::vector<pb::Report> LocalJobs() {
-  const std::set<std::string> sockets = QuerySockets();
-  if (sockets.empty()) {
-    throw std::runtime_error(
-        "no job of yours is being watched on this host; for one that has ended, name its reports: "
-        "hangsight dump hangsight-reports");
+  const char* advice = "for one that has ended, name its reports: hangsight dump hangsight-reports";
+  return JobsIn(AskLocalWatchers(Query(true), advice), kLocalWatcher);
+}
+
+std::vector<std::string> LocalKeys() {
+  pb::Message question;
+  question.mutable_key();
+  std::vector<std::string> lines;
+  for (const pb::Message& answer :
+       AskLocalWatchers(question, "run this on one of the job's nodes, as the job's user")) {
+    const pb::Key& key = answer.key();
+    if (!key.address().empty()) lines.push_back(Printable(key.address() + " " + key.token()));
   }
-  Loop loop;
-  Survey survey(loop);
-  for (const std::string& name : sockets) {
-    survey.Ask(true, [&](Link::Handlers on) { return Link::DialLocal(loop, name, std::move(on)); });
+  if (lines.empty()) {
+    throw std::runtime_error(std::string(kLocalWatcher) +
+                             " cannot listen; check HANGSIGHT_PORTS and NCCL_SOCKET_IFNAME");
   }
-  return survey.Collect("the watcher on this host");
+  return lines;
 }
 
 std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& token) {
@@ -114,12 +145,13 @@ std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& t
   loop.Run();
   if (contacts.empty()) throw std::runtime_error("cannot resolve " + Printable(address.host));
   const Secret secret = SecretFromToken(token);
-  Survey survey(loop);
+  Survey survey(loop, Query(false));
   for (Contact& contact : contacts) {
     contact.secret = secret;
-    survey.Ask(false, [&](Link::Handlers on) { return Link::Dial(loop, contact, std::move(on)); });
+    survey.Ask([&](Link::Handlers on) { return Link::Dial(loop, contact, std::move(on)); });
   }
-  return survey.Collect(Printable(address.host) + ":" + std::to_string(address.port));
+  const std::string subject = Printable(address.host) + ":" + std::to_string(address.port);
+  return JobsIn(survey.Collect(subject), subject);
 }
 
 }  // namespace hangsight

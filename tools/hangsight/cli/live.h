@@ -1,4 +1,5 @@
-// Asks running watchers for their jobs. Both functions throw std::runtime_error if there are none.
+// Asks running watchers about their jobs. These functions throw std::runtime_error if there are
+// none.
 #pragma once
 
 #include <string>
@@ -12,7 +13,10 @@ namespace hangsight {
 // This user's jobs with a rank on this host.
 std::vector<pb::Report> LocalJobs();
 
-// The jobs that meet at a HANGSIGHT_ADDR.
+// The jobs that meet at a HANGSIGHT_ADDR, or at an address from LocalKeys.
 std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& token);
+
+// "HOST:PORT TOKEN" for each of this user's watchers on this host.
+std::vector<std::string> LocalKeys();
 
 }  // namespace hangsight

@@ -5,6 +5,7 @@
 #include "cli/doctor.h"
 #include "cli/dump.h"
 #include "cli/library.h"
+#include "cli/live.h"
 #include "cli/run.h"
 #include "hangsight/text.h"
 #include "watcher/daemon.h"
@@ -53,6 +54,23 @@ CLI::App* AddDump(CLI::App& app, DumpOptions& options) {
   return dump;
 }
 
+CLI::App* AddToken(CLI::App& app) {
+  CLI::App* token =
+      app.add_subcommand("token", "Print the address and key of your live jobs on this host");
+  token->footer(
+      "Prints HOST:PORT KEY. Keep the key secret. On another node:\n"
+      "  HANGSIGHT_TOKEN=KEY hangsight dump HOST:PORT");
+  return token;
+}
+
+int PrintKeys() {
+  for (const std::string& line : LocalKeys()) std::cout << line << "\n";
+  if (!std::cout.flush()) {
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  }
+  return 0;
+}
+
 CLI::App* AddDoctor(CLI::App& app, std::optional<std::string>& program) {
   CLI::App* doctor =
       app.add_subcommand("doctor", "Check that this host and a program can be watched");
@@ -99,6 +117,7 @@ int Main(int count, char** words) {
   WatcherOptions watcher_options;
   const CLI::App* run = AddRun(app, run_options);
   const CLI::App* dump = AddDump(app, dump_options);
+  const CLI::App* token = AddToken(app);
   const CLI::App* doctor = AddDoctor(app, program);
   const CLI::App* path = app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
   const CLI::App* watch = AddWatch(app, watcher_options);
@@ -118,6 +137,7 @@ int Main(int count, char** words) {
     return Run(run_options);
   }
   if (dump->parsed()) return Dump(dump_options);
+  if (token->parsed()) return PrintKeys();
   if (doctor->parsed()) return Doctor(program);
   if (path->parsed()) {
     std::cout << LibraryPath().string() << "\n";

@@ -5,23 +5,40 @@
 namespace hangsight {
 
 Acceptor::Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection)
-    : loop_(loop),
-      listener_(listener),
-      on_connection_(std::move(on_connection)),
-      readable_(loop.OnReadable(listener, [this] { Drain(); })) {}
+    : loop_(loop), listener_(listener), on_connection_(std::move(on_connection)) {
+  Await();
+}
+
+Acceptor::~Acceptor() {
+  next_ = nullptr;
+  close(listener_);
+}
+
+void Acceptor::Await() {
+  next_ = nullptr;  // A descriptor can be registered only once.
+  next_ = loop_.OnceReadable(listener_, [this] {
+    if (TakeBatch()) return Await();
+    // The listener stays readable, so waiting for that would spin.
+    next_ = loop_.After(std::chrono::milliseconds(50), [this] { Await(); });
+  });
+}
 
 void Acceptor::Drain() {
-  // A flood of connections must not starve the loop.
-  constexpr int kBatch = 64;
+  TakeBatch();
+}
+
+bool Acceptor::TakeBatch() {
+  // A flood of connections must not starve the loop, nor those that were accepted before it.
+  constexpr int kBatch = 16;
   for (int i = 0; i < kBatch; ++i) {
     const int fd = accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
       on_connection_(fd);
-    } else if (errno == EAGAIN) {
-      return;
+    } else if (errno != ECONNABORTED) {
+      return errno == EAGAIN;
     }
   }
-  retry_ = loop_.After(std::chrono::milliseconds(10), [this] { Drain(); });
+  return true;
 }
 
 int OpenLocalListener(std::string_view name) {

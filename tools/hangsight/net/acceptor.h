@@ -14,16 +14,20 @@ class Acceptor {
   Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
+  ~Acceptor();
 
   // Takes the connections that are waiting now.
   void Drain();
 
  private:
+  // Returns false if accepting fails, as it does when descriptors have run out.
+  bool TakeBatch();
+  void Await();
+
   Loop& loop_;
   const int listener_;
   const std::function<void(int)> on_connection_;
-  Subscription readable_;
-  Subscription retry_;
+  Subscription next_;
 };
 
 // A listening abstract Unix stream socket, or -1 with errno set.

@@ -6,11 +6,15 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "hangsight/text.h"
+
 namespace hangsight {
 namespace {
 
 // Its last character is the version of the protocol.
 constexpr std::string_view kMagic = "hangsit1";
+
+constexpr std::string_view kKeyPrefix = "hskey-";
 
 static_assert(Cipher::kOverhead == crypto_aead_chacha20poly1305_ietf_ABYTES);
 static_assert(Handshake::kGreetingBytes ==
@@ -41,10 +45,27 @@ auto Nonce(uint64_t count) {
   return nonce;
 }
 
+std::optional<Secret> SecretSpeltOut(std::string_view token) {
+  Secret secret{};
+  if (!token.starts_with(kKeyPrefix)) return std::nullopt;
+  const std::string_view digits = token.substr(kKeyPrefix.size());
+  if (digits.size() != 2 * secret.size() ||
+      sodium_hex2bin(secret.data(), secret.size(), digits.data(), digits.size(), nullptr, nullptr,
+                     nullptr) != 0) {
+    return std::nullopt;
+  }
+  return secret;
+}
+
 }  // namespace
+
+std::string TokenFor(const Secret& secret) {
+  return std::string(kKeyPrefix) + Hexadecimal(TextOf(secret));
+}
 
 Secret SecretFromToken(std::string_view token) {
   InitSodium();
+  if (const auto secret = SecretSpeltOut(token)) return *secret;
   constexpr std::string_view kSalt = "hangsight token1";
   static_assert(kSalt.size() == crypto_pwhash_SALTBYTES);
   constexpr size_t kPasses = 2;

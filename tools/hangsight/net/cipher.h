@@ -13,6 +13,9 @@ namespace hangsight {
 // Slow on purpose, since people choose tokens and a greeting allows guessing offline.
 Secret SecretFromToken(std::string_view token);
 
+// A token that SecretFromToken turns back into this very secret.
+std::string TokenFor(const Secret& secret);
+
 // Seals one side's messages and opens the other's, in order.
 class Cipher {
  public:

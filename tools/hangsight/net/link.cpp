@@ -62,7 +62,7 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
   bool flushed() const { return closed_ || (outbox_.empty() && early_.empty()); }
 
   SocketAddress local_address() {
-    SocketAddress address{};
+    SocketAddress address{.v6 = {}};
     socklen_t size = sizeof address;
     getsockname(socket_.native_handle(), &address.generic, &size);
     return address;
@@ -72,6 +72,7 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
   using Step = void (Connection::*)();
 
   void Greet() {
+    if (closed_) return;
     const int fd = socket_.native_handle();
     if (local_address().generic.sa_family != AF_UNIX) {
       const int on = 1;
@@ -113,9 +114,10 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
 
   void Read(size_t size, Step next) {
     if (closed_) return;
-    inbox_.resize(size);
+    inbox_.clear();
+    // It grows as bytes arrive, so that announcing a length takes no memory.
     asio::async_read(
-        socket_, asio::buffer(inbox_),
+        socket_, asio::dynamic_buffer(inbox_, size),
         [self = shared_from_this(), next](std::error_code error, size_t) {
           if (self->closed_) return;
           if (!error) return (*self.*next)();

@@ -19,6 +19,7 @@ class Link {
   static constexpr Duration kHandshakeTime = std::chrono::seconds(3);
 
   struct Handlers {
+    // At a server, the greeting may have been a replay. Only a message proves the secret.
     std::function<void()> on_open = [] {};
     std::function<void(std::string_view)> on_message = [](std::string_view) {};
     // Also when it never opened. A peer that lacks or rejects the secret is permission_denied.

@@ -60,6 +60,19 @@ Subscription Loop::OnReadable(int fd, Callback callback) {
   return source;
 }
 
+Subscription Loop::OnceReadable(int fd, Callback callback) {
+  using Descriptor = asio::posix::stream_descriptor;
+  const std::shared_ptr<Descriptor> borrowed(new Descriptor(*context_, fd), [](Descriptor* done) {
+    done->release();
+    delete done;
+  });
+  borrowed->async_wait(Descriptor::wait_read, [weak = std::weak_ptr(borrowed),
+                                               callback = std::move(callback)](std::error_code) {
+    if (!weak.expired()) callback();
+  });
+  return borrowed;
+}
+
 void Loop::Resolve(const HostPort& address, std::function<void(std::vector<Contact>)> callback) {
   using Resolver = asio::ip::tcp::resolver;
   auto resolver = std::make_shared<Resolver>(*context_);

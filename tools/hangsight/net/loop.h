@@ -38,6 +38,9 @@ class Loop {
   // the descriptor over.
   [[nodiscard]] Subscription OnReadable(int fd, Callback callback);
 
+  // Calls back once. The descriptor stays the caller's, and must outlive the subscription.
+  [[nodiscard]] Subscription OnceReadable(int fd, Callback callback);
+
   // Gives no contacts if the name is unknown. Their secrets are empty.
   void Resolve(const HostPort& address, std::function<void(std::vector<Contact>)> callback);
 

@@ -39,10 +39,13 @@ void LocalRanks::Accept(int fd) {
     }
   };
   const auto on_memory = [&shim](int file) { shim.memory = std::make_shared<ProcessMemory>(file); };
+  const auto on_listener = [this, &shim](const Contact& contact, int socket) {
+    shim.listeners.push_back(handlers_.on_listener(contact, socket));
+  };
   shim.link.emplace(
       loop_, fd,
       ShimLink::Handlers{std::bind_front(&LocalRanks::OnHello, this, std::ref(shim)), on_memory,
-                         handlers_.on_listener, on_contacts, [this, &shim] { OnClosed(shim); }});
+                         on_listener, on_contacts, [this, &shim] { OnClosed(shim); }});
   shim.link->Receive();
 }
 

@@ -20,7 +20,8 @@ using ProcessSet = std::set<uint64_t>;
 class LocalRanks {
  public:
   struct Handlers {
-    std::function<void(const Contact&, int socket)> on_listener;
+    // The result is kept for as long as the process that brought the listener.
+    std::function<Subscription(const Contact&, int socket)> on_listener;
     std::function<void(const Contact&)> on_contact;  // Somewhere that another watcher listens.
     std::function<void()> on_departure;
   };
@@ -51,6 +52,7 @@ class LocalRanks {
     int pidfd = -1;
     std::optional<ShimLink> link;
     Subscription exited;
+    std::vector<Subscription> listeners;
     ProcessLog* log = nullptr;
     std::shared_ptr<const ProcessMemory> memory;
     std::optional<Instant> closed_at;

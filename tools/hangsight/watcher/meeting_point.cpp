@@ -1,9 +1,12 @@
 #include "watcher/meeting_point.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "hangsight/listener.h"
 #include "net/cipher.h"
+#include "net/interfaces.h"
 
 namespace hangsight {
 namespace {
@@ -11,12 +14,11 @@ namespace {
 using namespace std::chrono_literals;
 
 // Debian resolves a host's own name to 127.0.1.1, where other nodes could not reach it.
-Contact ListeningAddress(Contact contact, const std::string& host) {
-  const bool loopback = contact.family == AF_INET && contact.ip[0] == 127;
-  if (loopback && !host.starts_with("127.") && !LowerCase(host).starts_with("localhost")) {
-    contact.ip = {};
-  }
-  return contact;
+bool IsOwnName(const std::vector<Contact>& found, const std::string& host) {
+  const bool meant = host.starts_with("127.") || LowerCase(host).starts_with("localhost");
+  return !meant && std::any_of(found.begin(), found.end(), [](const Contact& contact) {
+    return contact.family == AF_INET && IsLoopback(contact);
+  });
 }
 
 }  // namespace
@@ -33,9 +35,10 @@ MeetingPoint::MeetingPoint(Loop& loop, Mesh& mesh, HostPort address, const std::
 
 void MeetingPoint::Resolve() {
   loop_.Resolve(address_, [this](std::vector<Contact> contacts) {
-    contacts_ = std::move(contacts);
-    for (Contact& contact : contacts_) contact.secret = secret_;
-    if (!contacts_.empty()) return Claim();
+    if (!contacts.empty()) {
+      Choose(std::move(contacts));
+      return Claim();
+    }
     if (!std::exchange(warned_, true)) {
       warn_("cannot resolve " + Printable(address_.host) +
             " in HANGSIGHT_ADDR; this node is watched alone until that works");
@@ -45,16 +48,40 @@ void MeetingPoint::Resolve() {
   });
 }
 
+void MeetingPoint::Choose(std::vector<Contact> found) {
+  const Interfaces interfaces = Interfaces::OfTheJob();
+  if (IsOwnName(found, address_.host)) {
+    to_claim_ = interfaces.Allowed();
+    // Link-local addresses come last, and a host with containers has one for each of them.
+    const auto routable = [](const Contact& each) { return each.scope == 0 && !IsLoopback(each); };
+    if (!to_claim_.empty() && routable(to_claim_.front()))
+      std::erase_if(to_claim_, std::not_fn(routable));
+    // Not through loopback, or a second watcher here would tell other nodes to find it there.
+    to_dial_ = {to_claim_.empty() ? found.front() : to_claim_.front()};
+    std::copy_if(found.begin(), found.end(), std::back_inserter(to_claim_), IsLoopback);
+  } else {
+    std::copy_if(found.begin(), found.end(), std::back_inserter(to_dial_),
+                 [&](const Contact& contact) { return interfaces.AllowsRouteTo(contact); });
+    // The user named it, and there is no other way to meet.
+    if (to_dial_.empty()) to_dial_ = std::move(found);
+    to_claim_ = to_dial_;
+  }
+  for (std::vector<Contact>* contacts : {&to_claim_, &to_dial_}) {
+    for (Contact& contact : *contacts) {
+      contact.port = address_.port;
+      contact.secret = secret_;
+    }
+  }
+}
+
 // Tried again and again, to take over from a watcher that leaves.
 void MeetingPoint::Claim() {
-  for (const Contact& contact : contacts_) {
+  for (Contact contact : to_claim_) {
     if (mesh_.listens_at(contact)) continue;
-    Contact local = ListeningAddress(contact, address_.host);
-    if (const int socket = OpenListener(local, {contact.port, contact.port}); socket >= 0) {
-      mesh_.Listen(contact, socket);
-    }
-    mesh_.Learn(contact, /*lasting=*/true);
+    const int socket = OpenListener(contact, {contact.port, contact.port});
+    if (socket >= 0) mesh_.Listen(contact, socket);
   }
+  for (const Contact& contact : to_dial_) mesh_.Learn(contact, /*lasting=*/true);
   retry_ = loop_.After(1s, [this] { Claim(); });
 }
 

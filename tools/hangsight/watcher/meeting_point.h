@@ -15,6 +15,7 @@ class MeetingPoint {
 
  private:
   void Resolve();
+  void Choose(std::vector<Contact> found);
   void Claim();
 
   Loop& loop_;
@@ -22,7 +23,8 @@ class MeetingPoint {
   const HostPort address_;
   const Secret secret_;
   const std::function<void(const std::string&)> warn_;
-  std::vector<Contact> contacts_;
+  std::vector<Contact> to_claim_;
+  std::vector<Contact> to_dial_;
   bool warned_ = false;
   Subscription retry_;
 };

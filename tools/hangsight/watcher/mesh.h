@@ -3,17 +3,17 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
 
 #include "hangsight/control.h"
 #include "hangsight/settings.h"
-#include "net/acceptor.h"
 #include "net/link.h"
+#include "watcher/admission.h"
+#include "watcher/listeners.h"
 #include "watcher/membership.h"
 
 namespace hangsight {
 
-// A watcher's sockets towards other watchers and towards `hangsight dump`.
+// A watcher's sockets towards other watchers and towards `hangsight dump` and `hangsight token`.
 class Mesh : private Membership::Network {
  public:
   struct Handlers {
@@ -23,10 +23,11 @@ class Mesh : private Membership::Network {
 
   Mesh(Loop& loop, uint64_t id, PortRange ports, Handlers handlers);
 
-  // These take a listening socket over. The contact of a Unix socket is not valid().
-  void Listen(const Contact& contact, int socket);
-  // The same for a contact that may be handed to others, which one made from a token may not.
-  void ListenAndShare(const Contact& contact, int socket);
+  // As Listeners has them.
+  void Listen(const Contact& contact, int socket) { listeners_.Add(contact, socket); }
+  Subscription ListenAndShare(const Contact& contact, int socket) {
+    return listeners_.AddShareable(contact, socket);
+  }
   bool listens_at(const Contact& contact) const { return listeners_.contains(contact); }
 
   // Ignores our own.
@@ -45,17 +46,17 @@ class Mesh : private Membership::Network {
 
   void Serve(int fd, const Secret& secret);
   Link::Handlers HandlersFor(LinkId link);
-  void OnOpen(LinkId link);
-  Contact OwnContactOn(const Contact& interface);
+  void Introduce(LinkId link);
+  void OnMessage(LinkId link, std::string_view bytes);
+  void OnQuestion(LinkId link, const pb::Message& question);
+  void Drop(LinkId link, bool refused = false);
 
   Loop& loop_;
-  const PortRange ports_;
   const Handlers handlers_;
   Membership membership_;
-  std::map<Contact, Acceptor> listeners_;
-  std::vector<Contact> shareable_;  // Those whose secret is random, oldest first.
+  Listeners listeners_;
+  Admission admission_;
   std::map<LinkId, std::unique_ptr<Link>> links_;
-  std::set<LinkId> strangers_;  // Accepted, and yet to prove the secret.
   LinkId last_link_ = kSelf;
 };
 
