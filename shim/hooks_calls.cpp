@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "shim/forward.h"
 #include "shim/launch.h"
-#include "shim/real_nccl.h"
 
 namespace hangsight::shim {
 namespace {
@@ -15,6 +15,14 @@ Signature Describe(Op op, size_t count, ncclDataType_t dtype, int peer = 0,
           .op = op,
           .dtype = static_cast<uint8_t>(dtype),
           .reduction = static_cast<uint8_t>(std::min<unsigned>(reduction, kPreMulSum))};
+}
+
+template <typename Forward>
+ncclResult_t StartGroup(Forward forward) {
+  const HookScope scope;
+  const ncclResult_t result = forward();
+  if (!scope.nested() && result == ncclSuccess) ++thread_state.group_depth;
+  return result;
 }
 
 template <typename Forward>
@@ -115,10 +123,7 @@ ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t dtype, int peer, n
 }
 
 ncclResult_t ncclGroupStart() {
-  const HookScope scope;
-  const ncclResult_t result = FORWARD(ncclGroupStart)();
-  if (!scope.nested() && result == ncclSuccess) ++thread_state.group_depth;
-  return result;
+  return StartGroup(FORWARD(ncclGroupStart));
 }
 
 ncclResult_t ncclGroupEnd() {

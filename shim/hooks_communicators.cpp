@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "shim/forward.h"
 #include "shim/host_thread.h"
 #include "shim/launch.h"
-#include "shim/real_nccl.h"
 #include "shim/stamp.h"
 
 namespace hangsight::shim {
@@ -203,11 +203,12 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_
 
 ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank,
                           ncclComm_t* grown, ncclConfig_t* config) {
-  const auto forward = FORWARD(ncclCommGrow, comm, size, id, rank, grown, config);
-  if (comm == nullptr) return CreateFromId(id, size, rank, grown, config, forward);
-  return CreateChild(
-      comm, grown, config,
-      [&](Creations& all, Communicator& parent) { return all.FromGrow(parent, size); }, forward);
+  const auto derive = [&](Creations& all, Communicator& old) { return all.FromGrow(old, size); };
+  const auto grow = [&](auto forward) {
+    return comm == nullptr ? CreateFromId(id, size, rank, grown, config, forward)
+                           : CreateChild(comm, grown, config, derive, forward);
+  };
+  return grow(FORWARD(ncclCommGrow, comm, size, id, rank, grown, config));
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size,

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <string>
 
 #include "shim/cached_function.h"
@@ -14,12 +15,27 @@ namespace hangsight::shim {
 namespace {
 
 // RTLD_NEXT does not see a library that a Python extension loaded locally.
-const void* LocalNccl() {
-  if (const void* probe = ExportOfFile(kNcclFileName, kNcclProbe)) return probe;
-  if (const void* probe = FirstExportAfterUs(kNcclProbe, nullptr)) return probe;
+void* FindLocalNccl() {
+  if (void* probe = ExportOfFile(kNcclFileName, kNcclProbe)) return probe;
+  if (void* probe = FirstExportAfterUs(kNcclProbe, nullptr)) return probe;
   // A program that found our exports believes that NCCL is loaded, and skips loading it.
   void* library = dlopen(kNcclFileName, RTLD_LAZY | RTLD_LOCAL);
   return library != nullptr ? GlibcDlsym()(library, kNcclProbe) : nullptr;
+}
+
+// The same one for as long as it is loaded.
+const void* LocalNccl() {
+  static constinit CachedFunction probe;
+  return probe.Get(kNcclProbe, FindLocalNccl);
+}
+
+NcclCopy* FindOtherCopy(const void* caller) {
+  const void* probe = ExportReachedFrom(caller, kNcclProbe);
+  if (probe == nullptr || probe == LocalNccl()) return nullptr;
+  // A global one would have come before any that the caller links.
+  NcclCopy* copy = FindAfterUs(kNcclProbe) == nullptr ? NcclCopy::Adopt(probe) : nullptr;
+  dlerror();  // Our failed lookups are not the host's.
+  return copy;
 }
 
 void* FindLinkedFunction(const char* name) {
@@ -49,6 +65,24 @@ void* LinkedTarget(Wrapped function, const void* caller) {
 }
 
 }  // namespace
+
+NcclCopy* OtherCopyLinkedBy(const void* caller) {
+  struct Known {
+    Segment code;
+    uint64_t dlcloses;
+    NcclCopy* copy;
+  };
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::array<Known, 4> recent{};
+  const uint64_t dlcloses = Dlcloses();
+  for (const Known& known : recent) {
+    if (known.code.Holds(caller) && known.dlcloses == dlcloses) return known.copy;
+  }
+  const std::optional<Place> place = PlaceOf(caller);
+  const Segment code = place ? place->segment : Segment{reinterpret_cast<uintptr_t>(caller), 1};
+  std::shift_right(recent.begin(), recent.end(), 1);
+  recent[0] = {code, dlcloses, FindOtherCopy(caller)};
+  return recent[0].copy;
+}
 
 void* FindRealFunction(const char* name) {
   return FindIn(CopyScope::Current(), name);

@@ -6,6 +6,11 @@
 
 namespace hangsight::shim {
 
+class NcclCopy;
+
+// The copy that the library at `caller` links, unless that is where linked calls go anyway.
+NcclCopy* OtherCopyLinkedBy(const void* caller);
+
 // In the copy of NCCL that this thread's call is for. Null, after a warning, if that lacks it.
 void* FindRealFunction(const char* name);
 
@@ -22,13 +27,6 @@ ncclResult_t CallReal(Wrapped function, const void* caller, Args... args) {
 const char* RealLastError();
 
 }  // namespace hangsight::shim
-
-// A callable that forwards the call. It must be made in the exported function itself.
-#define FORWARD(function, ...)                                                                     \
-  [&, caller = __builtin_return_address(0)] {                                                      \
-    return ::hangsight::shim::CallReal<decltype(::function)>(::hangsight::shim::Wrapped::function, \
-                                                             caller __VA_OPT__(, ) __VA_ARGS__);   \
-  }
 
 // For functions that we call but do not wrap: taking their address would link us to NCCL.
 #define REAL_UNWRAPPED(function) \

@@ -99,7 +99,7 @@ need_test_tools() {
 
 # The oldest that is supported and the newest, whose exports are compared with ours.
 need_other_nccls() {
-  need_venv nccl-oldest --no-deps nvidia-nccl-cu11==2.14.3
+  need_venv nccl-oldest --no-deps nvidia-nccl-cu11==2.14.3 nvidia-cuda-runtime-cu12==12.0.146
   nccl_envs=("$venv")
   need_venv nccl-newest --no-deps nvidia-nccl-cu13==2.32.7
   nccl_envs+=("$venv")

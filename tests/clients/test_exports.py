@@ -59,6 +59,20 @@ def test_our_declarations_agree_with_the_newest_header(request, torch_env, nccl_
     subprocess.run([*compiler, TESTS.parent / "shim/nccl_api.h"], check=True)
 
 
+@pytest.mark.parametrize("major", [12, 13])
+def test_our_runtime_wrappers_exist_in_that_runtime(
+    request, product, torch_env, nccl_exports, major
+):
+    def at_version(library):
+        symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        return set(re.findall(rf" (cuda\w+)@+libcudart\.so\.{major}$", symbols, re.MULTILINE))
+
+    env = torch_env if major == 13 else Path(request.config.getoption("--nccl-env")[0])
+    (runtime,) = env.glob(f"lib/*/site-packages/nvidia/*/lib/libcudart.so.{major}")
+    assert "cudaGraphLaunch" in at_version(product.library)
+    assert at_version(product.library) <= at_version(runtime)
+
+
 def test_doctor_accepts_pytorch_from_pypi(product, host, torch_env):
     done = product.command(host, "doctor", torch_env / "bin/torchrun")
     assert done.returncode == 0, done.stdout

@@ -175,6 +175,23 @@ def test_each_call_reaches_its_own_copy(compare, disabled, product, tmp_path):
     assert lines == [f"{mark} {mark} {mark}" for mark in range(100, 108)]
 
 
+@pytest.mark.parametrize("disabled", [0, 1])
+@pytest.mark.parametrize("order", [["tiny", "linked"], ["linked", "tiny"]], ids="-".join)
+def test_libraries_that_link_different_copies_reach_their_own(compare, product, order, disabled):
+    def job(r):
+        callers = {}
+        for name in order:
+            callers[name] = ctypes.CDLL(f"libtest_{name}_caller.so")
+            if name == "tiny":
+                callers[name].set_mark(7)
+            print(name, callers[name].one_plus_destroy())
+        for name in order:
+            print(name, callers[name].one_plus_destroy())
+
+    lines = compare(job, HANGSIGHT_DISABLE=disabled, LD_LIBRARY_PATH=product.helper_path)
+    assert sorted(lines) == ["linked 1", "linked 1", "tiny 8", "tiny 8"]
+
+
 def test_second_copy_is_watched_while_the_first_has_a_group_open(launch, second_nccl):
     path = str(second_nccl)
 

@@ -115,9 +115,26 @@ def test_lookup_fails_as_before_in_a_library_that_outlives_its_opener(compare, h
 
 def test_first_linked_calls_at_exit_run_no_constructor_again(compare, helpers):
     def job(r):
+        ctypes.CDLL("libtest_asker_after_late_asker.so")
         ctypes.CDLL("libtest_late_caller.so")
 
-    assert compare(job, TINY_NCCL_TALKS=1, **helpers) == ["nccl constructed", "caller got 0 0"]
+    assert sorted(compare(job, **helpers)) == [
+        "asker constructed",
+        "asker got -1",
+        "caller got 0 0",
+    ]
+
+
+@pytest.mark.parametrize("mode", [os.RTLD_LOCAL, os.RTLD_GLOBAL])
+def test_each_caller_reaches_the_major_version_of_cuda_that_it_links(compare, helpers, mode):
+    def job(r):
+        from harness import loader
+
+        names = ["libtest_late_caller_of_12.so", "libtest_late_caller.so"]
+        for caller in [ctypes.CDLL(name, mode) for name in names]:
+            loader.close(caller)
+
+    assert compare(job, **helpers) == ["caller got 0 12", "caller got 0 0"]
 
 
 def test_linked_calls_keep_no_library_and_follow_a_reloaded_one(compare, helpers):
