@@ -18,14 +18,20 @@ target_compile_options(unit_tests PRIVATE -O0)
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 
+# Jobs in simulated time, which also give the fuzzers their seeds.
+add_library(simulated_jobs STATIC
+  property/cluster.cpp property/cycles.cpp property/fault.cpp property/generator.cpp
+  property/journal_writer.cpp property/matching.cpp property/oracle.cpp property/plan.cpp
+  property/program.cpp ${PROJECT_SOURCE_DIR}/shim/stream_order.cpp)
+target_link_libraries(simulated_jobs PUBLIC hangsight_shared nvidia_headers)
+target_include_directories(simulated_jobs PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
+
+add_subdirectory(fuzz)
+
 find_package(CLI11 REQUIRED)
 add_executable(property_test
-  property/cluster.cpp property/cycles.cpp property/fault.cpp property/generator.cpp
-  property/journal_writer.cpp property/judge.cpp property/main.cpp property/matching.cpp
-  property/oracle.cpp property/plan.cpp property/program.cpp property/tally.cpp property/trial.cpp
-  property/watchers.cpp ${PROJECT_SOURCE_DIR}/shim/stream_order.cpp)
-target_link_libraries(property_test PRIVATE hangsight_watcher nvidia_headers CLI11::CLI11)
-target_include_directories(property_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
+  property/judge.cpp property/main.cpp property/tally.cpp property/trial.cpp property/watchers.cpp)
+target_link_libraries(property_test PRIVATE hangsight_watcher simulated_jobs CLI11::CLI11)
 set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME property.first_seeds COMMAND property_test 1 1500)
 set_tests_properties(property.first_seeds PROPERTIES TIMEOUT 300)
