@@ -19,6 +19,7 @@ add_library(hangsight_shim SHARED
   launch.cpp
   launcher.cpp
   library_search.cpp
+  loader_use.cpp
   log.cpp
   mark_poller.cpp
   native_stack.cpp

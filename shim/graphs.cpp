@@ -74,6 +74,7 @@ void Graphs::Replay(CUgraphExec executable, CUstream stream, journal::Journal& j
   lock.unlock();
   if (graph == nullptr) return;
   const int32_t thread = EnlistThread(journal);
+  std::vector<Launch> launches;
   for (const Part& part : graph->parts) {
     if (part.communicator->info().serial != part.serial) continue;
     // The graph's other kernels come before the calls, so no mark can tell when they are reached.
@@ -84,8 +85,10 @@ void Graphs::Replay(CUgraphExec executable, CUstream stream, journal::Journal& j
       part.communicator->Enter(call, launch);
     }
     part.communicator->BeforeLaunch(launch);
-    part.communicator->AfterLaunch(launch, ncclSuccess);
+    launches.push_back(launch);
   }
+  // Only now, or each would seem to be queued behind the one before.
+  for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, ncclSuccess);
 }
 
 void Graphs::Forget(const void* handle) {

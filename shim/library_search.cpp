@@ -5,6 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "shim/loader_use.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -15,6 +17,7 @@ bool AnyLibrary(Visit visit) {
   const auto step = [](dl_phdr_info* library, size_t, void* state) {
     return static_cast<int>((*static_cast<Visit*>(state))(*library));
   };
+  const LoaderUse use;
   return dl_iterate_phdr(step, &visit) != 0;
 }
 
@@ -138,6 +141,22 @@ void* FirstExportAfterUs(const char* name, const char* version) {
     return found != nullptr;
   });
   return found;
+}
+
+bool LoadedBefore(const void* one, const void* other) {
+  bool before = false;
+  AnyLibrary([&](const dl_phdr_info& library) {
+    if (SegmentHolding(library, other)) return true;
+    return before = SegmentHolding(library, one).has_value();
+  });
+  return before;
+}
+
+bool AnotherLibraryExports(const char* name, const void* known) {
+  return AnyLibrary([&](const dl_phdr_info& library) {
+    const void* function = ExportOf(MapOf(library), name);
+    return function != nullptr && function != known;
+  });
 }
 
 bool AnyLibraryExportsBoth(const char* one, const char* other) {

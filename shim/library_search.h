@@ -47,6 +47,10 @@ void* ExportOfFile(const char* file, const char* name);
 // null.
 void* FirstExportAfterUs(const char* name, const char* version);
 
+// Of the libraries that hold these addresses.
+bool LoadedBefore(const void* one, const void* other);
+
+bool AnotherLibraryExports(const char* name, const void* known);
 bool AnyLibraryExportsBoth(const char* one, const char* other);
 
 }  // namespace hangsight::shim

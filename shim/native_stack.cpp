@@ -11,27 +11,10 @@
 
 #include "hangsight/signature.h"
 #include "hangsight/text.h"
-#include "shim/threads.h"
+#include "shim/loader_use.h"
 
 namespace hangsight::shim {
 namespace {
-
-std::atomic<int> forks = 0;
-std::atomic<int> loader_users = 0;
-
-class LoaderUse {
- public:
-  LoaderUse() {
-    ++loader_users;
-    if (forks == 0) return;
-    --loader_users;
-    WaitBriefly([] { return forks == 0; });
-    ++loader_users;
-  }
-  LoaderUse(const LoaderUse&) = delete;
-  LoaderUse& operator=(const LoaderUse&) = delete;
-  ~LoaderUse() { --loader_users; }
-};
 
 struct Library {
   std::string name;  // Empty for the executable.
@@ -116,20 +99,6 @@ bool IsSystemRuntime(std::string_view file) {
 
 }  // namespace
 
-void NativeStack::Pause() {
-  ++forks;
-  WaitBriefly([] { return loader_users == 0; });
-}
-
-void NativeStack::Resume() {
-  --forks;
-}
-
-void NativeStack::ResumeInChild() {
-  forks = 0;
-  loader_users = 0;
-}
-
 void NativeStack::CheckLibraries(uint64_t unloads) {
   std::set<uint64_t> loaded;
   for (const Library& library : Libraries()) loaded.insert(library.Identity());
@@ -164,7 +133,8 @@ NativeSite NativeStack::Resolve(std::span<void* const> addresses) {
     const auto library = std::find_if(libraries.begin(), libraries.end(),
                                       [&](const Library& each) { return each.Holds(address); });
     // Generated code has no address that another rank would share.
-    if (library == libraries.end() || library->Holds(reinterpret_cast<uintptr_t>(&forks))) continue;
+    if (library == libraries.end() || library->Holds(reinterpret_cast<uintptr_t>(&Unloads)))
+      continue;
     const uint64_t offset = address - library->bias;
     site.frames.push_back({true, PathOf(*library), library->build_id, offset});
     if (const std::string_view file = BaseName(library->name); !IsSystemRuntime(file)) {

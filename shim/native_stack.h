@@ -34,11 +34,6 @@ class NativeStack {
   // Leaves our own frames out.
   NativeSite Resolve(std::span<void* const> addresses);
 
-  // Around fork. Captures hold one of the loader's locks, which a child would never get back.
-  static void Pause();
-  static void Resume();
-  static void ResumeInChild();
-
  private:
   // Gives up libunwind if a library that it has unwound through is gone.
   void CheckLibraries(uint64_t unloads);

@@ -15,35 +15,44 @@ namespace hangsight::shim {
 namespace {
 
 // RTLD_NEXT does not see a library that a Python extension loaded locally.
-void* FindLocalNccl() {
+void* FindUsualNccl() {
+  if (void* probe = FindAfterUs(kNcclProbe)) return probe;
   if (void* probe = ExportOfFile(kNcclFileName, kNcclProbe)) return probe;
-  if (void* probe = FirstExportAfterUs(kNcclProbe, nullptr)) return probe;
-  // A program that found our exports believes that NCCL is loaded, and skips loading it.
-  void* library = dlopen(kNcclFileName, RTLD_LAZY | RTLD_LOCAL);
-  return library != nullptr ? GlibcDlsym()(library, kNcclProbe) : nullptr;
+  return FirstExportAfterUs(kNcclProbe, nullptr);
 }
 
-// The same one for as long as it is loaded.
-const void* LocalNccl() {
+// Where linked calls go unless their caller has another: the same one for as long as it is loaded.
+const void* UsualNccl() {
   static constinit CachedFunction probe;
-  return probe.Get(kNcclProbe, FindLocalNccl);
+  return probe.Get(kNcclProbe, FindUsualNccl);
 }
 
 NcclCopy* FindOtherCopy(const void* caller) {
   const void* probe = ExportReachedFrom(caller, kNcclProbe);
-  if (probe == nullptr || probe == LocalNccl()) return nullptr;
-  // A global one would have come before any that the caller links.
-  NcclCopy* copy = FindAfterUs(kNcclProbe) == nullptr ? NcclCopy::Adopt(probe) : nullptr;
+  if (probe == nullptr || !AnotherLibraryExports(kNcclProbe, probe)) return nullptr;
+  // A global one comes before any that the caller links, if it was there when that was bound.
+  const void* global = FindAfterUs(kNcclProbe);
+  if (global != nullptr && (LoadedBefore(global, caller) || LoadedBefore(global, probe))) {
+    probe = global;
+  }
+  NcclCopy* copy = probe != UsualNccl() ? NcclCopy::Adopt(probe) : nullptr;
   dlerror();  // Our failed lookups are not the host's.
   return copy;
 }
 
 void* FindLinkedFunction(const char* name) {
+  const void* usual = UsualNccl();
   void* function = FindAfterUs(name);
-  if (function == nullptr) {
-    if (const void* probe = LocalNccl()) function = ExportReachedFrom(probe, name);
-    dlerror();  // Our failed lookups are not the host's.
+  // That is a later preload's wrapper, the usual NCCL's function, or another copy's.
+  const void* home = function != nullptr ? ExportBeside(function, kNcclProbe) : nullptr;
+  if (function == nullptr || (home != nullptr && home != usual)) {
+    // A program that found our exports believes that NCCL is loaded, and skips loading it.
+    if (usual == nullptr && dlopen(kNcclFileName, RTLD_LAZY | RTLD_LOCAL) != nullptr) {
+      usual = UsualNccl();
+    }
+    function = ExportReachedFrom(usual, name);
   }
+  dlerror();  // Our failed lookups are not the host's.
   return function;
 }
 

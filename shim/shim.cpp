@@ -124,7 +124,7 @@ Shim* Shim::Activate() noexcept {
     // Handlers are inherited by a forked child, which may activate again.
     static bool registered = false;
     if (!std::exchange(registered, true)) {
-      pthread_atfork(NativeStack::Pause, NativeStack::Resume, ForgetInChild);
+      pthread_atfork(nullptr, nullptr, ForgetInChild);
       on_exit(OnExit, nullptr);
     }
     try {
@@ -166,7 +166,6 @@ void Shim::ForgetInChild() {
   ForgetGroupsOfAllCopies();
   ForgetThread();
   ForgetBackwardCaller();
-  NativeStack::ResumeInChild();
   phase = Phase::kDormant;
 }
 

@@ -7,3 +7,8 @@ extern "C" void* ask(void* handle, const char* name, const char** error) {
   *error = dlerror();
   return found;
 }
+
+extern "C" void ask_for_ever(void* handle, const char* name) {
+  while (dlsym(handle, name) != nullptr) {
+  }
+}

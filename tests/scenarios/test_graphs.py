@@ -142,6 +142,66 @@ def test_rank_may_leave_while_another_is_late_in_its_graph(launch):
     assert job.finish() == [0, 0]
 
 
+def test_parts_of_one_graph_do_not_wait_for_each_other(launch):
+    @launch(size=2, HANGSIGHT_WARN_AFTER="2s")
+    def job(r):
+        comms = [r.world, r.init(range(2), "other")]
+
+        def exchange():
+            with nccl.group():
+                comms[r.rank].recv(1 - r.rank)
+                comms[1 - r.rank].send(1 - r.rank)
+
+        exchange()
+        r.gpu.capture(lambda: (exchange(), r.gpu.endless_kernel()))()
+        r.gpu.sync()
+
+    job.await_finding(kind="transport", proven=False, blind_spots=["inside_graph"])
+    assert "cannot recover" not in job.output()
+
+
+def test_rank_that_sleeps_holds_up_the_graphs_of_a_grid(launch):
+    @launch(HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        r.world.steps(1)
+        row, column = r.world.split(r.rank // 2), r.world.split(r.rank % 2)
+
+        def step():
+            row.all_reduce(8)
+            column.all_reduce(16)
+
+        step()
+        r.gpu.sync()
+        replay = r.gpu.capture(step)
+        if r.rank == 3:
+            r.hold()
+        replay()
+        r.gpu.sync()
+
+    job.await_finding(kind="absent", culprits=[3])
+    assert job.finish() == [0] * 4
+    assert {finding["kind"] for finding in job.saved()["findings"]} == {"absent"}
+
+
+def test_rank_that_exits_in_the_middle_of_a_replay(launch):
+    @launch(size=3, HANGSIGHT_WARN_AFTER="1s")
+    def job(r):
+        r.world.steps(1)
+
+        def step():
+            if r.rank == 2:
+                r.gpu.endless_kernel()
+            r.world.all_reduce(8)
+            r.world.all_reduce(16)
+
+        r.gpu.capture(step)()
+        if r.rank == 2:
+            os._exit(0)
+        r.world.sync()
+
+    job.await_finding(kind="gone", culprits=[2], proven=False, blind_spots=["inside_graph"])
+
+
 @pytest.mark.parametrize("hidden", [[0, 1, 2, 3], [1]], ids=["all", "one"])
 def test_hidden_replays_raise_no_alarm(launch, hidden):
     @launch()

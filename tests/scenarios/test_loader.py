@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import threading
 import sys
 
 import pytest
@@ -190,6 +191,36 @@ def test_libraries_that_link_different_copies_reach_their_own(compare, product, 
 
     lines = compare(job, HANGSIGHT_DISABLE=disabled, LD_LIBRARY_PATH=product.helper_path)
     assert sorted(lines) == ["linked 1", "linked 1", "tiny 8", "tiny 8"]
+
+
+def test_global_copy_serves_only_the_libraries_that_come_after_it(compare, product, tmp_path):
+    later = str(
+        shutil.copy(product.build / "tests/libtest_linked_caller.so", tmp_path / "later.so")
+    )
+
+    def job(r):
+        earlier = ctypes.CDLL("libtest_linked_caller.so")
+        print(earlier.one_plus_destroy())
+        ctypes.CDLL("libtest_tiny_nccl.so", os.RTLD_GLOBAL).set_mark(7)
+        print(ctypes.CDLL(later).one_plus_destroy(), earlier.one_plus_destroy())
+
+    assert compare(job, LD_LIBRARY_PATH=product.helper_path) == ["1", "8 1"]
+
+
+def test_child_can_load_libraries_although_a_thread_was_looking_nccl_up(compare):
+    def job(r):
+        from harness import loader
+
+        library, asker = loader.handle("libnccl.so.2"), loader.helper("asker")
+        arguments = (library, b"ncclGroupStart")
+        threading.Thread(target=asker.ask_for_ever, args=arguments, daemon=True).start()
+        for _ in range(100):
+            if (child := os.fork()) == 0:
+                os._exit(loader.helper("tiny_nccl").ncclGetVersion(None))
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+
+    compare(job, PYTHONWARNINGS="ignore")
 
 
 def test_second_copy_is_watched_while_the_first_has_a_group_open(launch, second_nccl):

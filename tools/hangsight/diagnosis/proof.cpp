@@ -121,7 +121,9 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
     }
     return blind || unmarked ? Need::kLikely : Need::kProven;
   }
-  return !made || Failed(leaver.rank()) ? Need::kPossible : Need::kNone;
+  // No mark shows that anybody has reached a call in a graph, so it never settles.
+  const bool unsettled = outlasted && wait.end.member->data->in_replay();
+  return !made || Failed(leaver.rank()) || unsettled ? Need::kPossible : Need::kNone;
 }
 
 bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place) {

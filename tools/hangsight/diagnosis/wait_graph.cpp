@@ -104,6 +104,7 @@ void WaitGraph::LinkLaunch(Id id, Launch& launch) {
   if (launch.unhindered) LinkToFellows(id, launch);
 
   const Wait& first = *launch.waits.front();
+  if (launch.unhindered && first.end.member->data->in_replay()) LinkToRestOfGraph(id, first);
   const auto earlier = FindLaunch(*first.end.member, Evidence::kOnGpu);
   if (first.evidence == Evidence::kInside && earlier) graph_.Link(id, *earlier, Tie::kGuessed);
 }
@@ -132,6 +133,15 @@ void WaitGraph::LinkToFellows(Id id, const Launch& launch) {
       for (const Wait& fellow : stalls_.At(wait->place)) Guess(entry->second, fellow);
     }
     graph_.Link(id, entry->second, Tie::kGuessed);
+  }
+}
+
+// Its calls may have finished, while its graph waits in another communicator.
+void WaitGraph::LinkToRestOfGraph(Id id, const Wait& wait) {
+  for (const MemberView* other : wait.rank().members) {
+    if (other == wait.end.member || !other->data->in_replay()) continue;
+    if (const auto rest = FindLaunch(*other, Evidence::kOnGpu))
+      graph_.Link(id, *rest, Tie::kGuessed);
   }
 }
 

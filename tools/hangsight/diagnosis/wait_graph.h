@@ -55,6 +55,7 @@ class WaitGraph {
   void LinkLaunch(Id id, Launch& launch);
   bool LinkToNeeded(Id id, const Wait& wait, const Lateness& late);
   void LinkToFellows(Id id, const Launch& launch);
+  void LinkToRestOfGraph(Id id, const Wait& wait);
   const Lateness& LatenessAt(const Place& place, bool hosts_only);
   Id AddArrival(const End& end, const Place& place, bool hosts_only);
   void LinkQueued(Id id, const End& end, const pb::Call& call);
