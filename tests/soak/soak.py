@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from harness import nccl
@@ -22,7 +23,7 @@ NODES, RANKS = 4, 8
 SECONDS_BETWEEN_KILLS = 6
 SECONDS_BETWEEN_DUMPS = 60
 
-# How far the median of the last quarter may be above that of the second.
+# How far the median of the last quarter may be above the peak of the first half.
 ALLOWED_KIB, ALLOWED_DESCRIPTORS = 1024, 2
 
 
@@ -118,18 +119,28 @@ def run(job, seconds, chance):
     return series
 
 
+def figures(summary, samples):
+    """Of memory and of descriptors."""
+    return [summary(column) for column in zip(*samples, strict=True)]
+
+
 def growing(series):
     """Prints the trends, and returns the names of those that are not flat."""
+    early = {name: samples[: len(samples) // 2] for name, samples in series.items()}
+    # Leading costs memory and sockets, and any watcher can come to lead.
+    any_watcher = [one for name in early if name.startswith("watcher") for one in early[name]]
     names = []
-    print(f"{'Second quarter, last quarter':28} {'memory, KiB':>17} {'descriptors':>12}")
+    print(f"{'':20} {'KiB in each quarter':>27} {'early peak':>11}   descriptors, early peak")
     for name, samples in sorted(series.items()):
-        quarter = len(samples) // 4
-        (memory, files), (late_memory, late_files) = (
-            map(statistics.median_low, zip(*part, strict=True))
-            for part in (samples[quarter : 2 * quarter], samples[-quarter:])
+        peak_memory, peak_files = figures(max, any_watcher if "watcher" in name else early[name])
+        cuts = [len(samples) * quarter // 4 for quarter in range(5)]
+        medians = [figures(statistics.median_low, samples[a:b]) for a, b in pairwise(cuts)]
+        memory, files = (
+            "".join(f"{m[i]:{width}}" for m in medians) for i, width in [(0, 7), (1, 3)]
         )
-        print(f"  {name:26} {memory:8} {late_memory:8} {files:7} {late_files:4}")
-        if late_memory - memory > ALLOWED_KIB or late_files - files > ALLOWED_DESCRIPTORS:
+        print(f"  {name:18}{memory} {peak_memory:11}  {files} {peak_files:11}")
+        late_memory, late_files = medians[-1]
+        if late_memory - peak_memory > ALLOWED_KIB or late_files - peak_files > ALLOWED_DESCRIPTORS:
             names.append(name)
     return names
 
