@@ -8,6 +8,7 @@ constexpr size_t kDifferencesPerChannel = 1024;
 constexpr size_t kRoutineConflicts = 4;
 constexpr uint64_t kSearchedCalls = 4096;
 constexpr size_t kManyChannels = 4096;
+constexpr size_t kChannelsBetweenPrunings = 1024;
 
 }  // namespace
 
@@ -20,8 +21,11 @@ pb::Focus CallsUpTo(const pb::ChannelId& channel, uint64_t seq) {
 }
 
 std::optional<Ledger::Conflict> Ledger::Record(const pb::Checkpoints& checkpoints, Instant now) {
-  Page& page = pages_[Channel::Of(checkpoints.channel())];
+  const auto [place, is_new_channel] = pages_.try_emplace(Channel::Of(checkpoints.channel()));
+  Page& page = place->second;
   page.written_at = now;
+  // A healthy job can make communicators for ever, and never be pulled.
+  if (is_new_channel && pages_.size() % kChannelsBetweenPrunings == 0) Prune(now);
   std::optional<uint64_t> conflict_at;
   const bool routine = page.differences.size() >= kRoutineConflicts;
   for (int i = 0; i < std::min(checkpoints.seqs_size(), checkpoints.hashes_size()); ++i) {
