@@ -46,8 +46,6 @@ def start(job, seed):
 
         # Fills the journal and what is kept of closed communicators, whose growth is no leak.
         alone = r.world.split(r.rank)
-        for _ in range(300):
-            alone.split(0).destroy()
         for _ in range(40):
             for _ in range(1000):
                 alone.all_reduce()
@@ -56,6 +54,10 @@ def start(job, seed):
             for _ in range(1000):
                 r.world.all_reduce()
             r.world.sync()
+        for _ in range(300):
+            child = alone.split(0)
+            child.steps(3)
+            child.destroy()
         r.post(f"holding-{r.rank}")
 
         for step in itertools.count():
