@@ -94,6 +94,18 @@ TEST(Needed, TerminatedRankIsHeldForTheWait) {
   EXPECT_EQ(CulpritsOf(terminated(11s).Only()), RankSet{1});
 }
 
+TEST(Needed, SmallReduceIsNotStuckWhileItMayYetFinishAlone) {
+  const auto waiting = [](Duration time) {
+    Scene scene(3);
+    scene[0].Waits(With(Op::kReduce, 1), time);
+    scene[1].Waits(With(Op::kRecv, 2));
+    scene[2].Finished(With(Op::kReduce, 1)).Exited(0);
+    return SetOf(scene.Only().waiting());
+  };
+  EXPECT_EQ(waiting(10ms), RankSet{1});
+  EXPECT_EQ(waiting(1s), (RankSet{0, 1}));
+}
+
 TEST(Victims, RankThatLeftWhileWaitingIsNotBlamed) {
   Scene scene = MissingRank();
   scene[0].Killed(SIGABRT, 1s);

@@ -1,6 +1,7 @@
 #include "diagnosis/knock_on.h"
 
 #include "diagnosis/evidence.h"
+#include "diagnosis/proof.h"
 
 namespace hangsight {
 namespace {
@@ -43,7 +44,7 @@ class KnockOn {
       places_.insert(place);
       std::vector<const Wait*> added;
       for (const Wait& wait : waits) {
-        if (!wait.end.member->running()) continue;
+        if (!wait.end.member->running() || MayYetFinishAlone(wait)) continue;
         // It is blocked in its own teardown.
         if (wait.end.member->left()) AddRanks(*finding_.mutable_waiting(), {wait.rank().number});
         if (held_up_.contains(wait.rank().number)) continue;

@@ -89,6 +89,11 @@ Duration TransferTime(const Wait& wait) {
   return std::chrono::duration_cast<Duration>(transfer);
 }
 
+bool MayYetFinishAlone(const Wait& wait) {
+  const Duration there = SinceArrival(wait.end, wait.place.second).value_or(wait.age());
+  return FitsInBuffers(wait.end, *wait.call) && there - wait.staleness() < kLatency;
+}
+
 Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& leaver) {
   const uint64_t seq = wait.place.second;
   const MemberView& member = *leaver.member;

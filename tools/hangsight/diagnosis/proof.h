@@ -19,6 +19,9 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
 // Whether an operation whose members disagree can no longer complete.
 bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place);
 
+// Whether a small send, or the like, has yet to show that it needs the other ends.
+bool MayYetFinishAlone(const Wait& wait);
+
 // The time that a call's data may take over a poor network.
 Duration TransferTime(const Wait& wait);
 
