@@ -2,8 +2,10 @@
 
 #include <csignal>
 
+#include "diagnosis/revision.h"
 #include "diagnosis/tracker.h"
 #include "unit/scene.h"
+#include "watcher/follower.h"
 
 namespace hangsight {
 namespace {
@@ -168,6 +170,59 @@ TEST(History, NewLeaderCarriesOnWithoutRepeatingItself) {
   const pb::Report& report = second.See(Absence(1, 61s));
   ASSERT_EQ(report.findings_size(), 1);
   EXPECT_EQ(report.findings(0).news_count(), 2U);
+}
+
+TEST(History, SilenceDoesNotReplaceAFinding) {
+  Finding known = Crash().Only();
+  Finding silence = known;
+  silence.set_kind(Finding::UNREACHABLE);
+  silence.set_proven(false);
+  Refresh(known, silence);
+  EXPECT_EQ(known.kind(), Finding::GONE);
+  EXPECT_TRUE(known.proven());
+}
+
+TEST(History, LongWaitInheritsNoProof) {
+  Finding known = Crash().Only();
+  Finding wait = known;
+  wait.set_kind(Finding::ABSENT);
+  wait.set_proven(false);
+  Refresh(known, wait);
+  EXPECT_FALSE(known.kind() == Finding::ABSENT && known.proven());
+}
+
+TEST(History, ProofFromAnotherLeaderSurvivesThoughItsRevisionIsLower) {
+  const pb::Report proven = Watch().See(Crash());
+  pb::Report later = proven;
+  later.set_revision(proven.revision() + 5);
+  later.mutable_findings(0)->set_kind(Finding::ABSENT);
+  later.mutable_findings(0)->set_proven(false);
+  Watch watch;
+  watch.tracker.Adopt(later);
+  watch.tracker.Adopt(proven);
+  const pb::Report& merged = watch.tracker.histories().front().report();
+  ASSERT_EQ(merged.findings_size(), 1);
+  EXPECT_TRUE(merged.findings(0).proven());
+  EXPECT_GT(merged.findings(0).news_count(), later.findings(0).news_count());
+}
+
+TEST(History, MergedReportTakesThePlaceOfTheOneThatANodeHasShown) {
+  const auto report = [](uint64_t id, const std::vector<uint64_t>& processes) {
+    pb::Report made;
+    made.set_id(id);
+    made.set_name("job" + std::to_string(id));
+    for (const uint64_t process : processes) made.add_ranks()->set_process(process);
+    return made;
+  };
+  std::list<ProcessLog> logs;
+  Follower follower({}, Patience(), logs, nullptr, nullptr);
+  follower.Keep(report(3, {3, 4}));
+  EXPECT_EQ(follower.Keep(report(7, {7, 8})).at(0).name(), "job7");
+  const std::vector<pb::Report> shown = follower.Keep(report(1, {1, 2, 3, 4}));
+  ASSERT_EQ(shown.size(), 1U);
+  EXPECT_EQ(shown[0].id(), 3U);
+  EXPECT_EQ(shown[0].name(), "job3");
+  EXPECT_EQ(shown[0].ranks_size(), 4);
 }
 
 }  // namespace

@@ -73,6 +73,16 @@ uint64_t Speaker(const pb::Report& report, const Finding& finding) {
       ->node();
 }
 
+void AddRanksFrom(const pb::Report& other, bool replace, pb::Report& report) {
+  std::map<int, pb::Rank> ranks;
+  for (const pb::Rank& rank : report.ranks()) ranks[rank.number()] = rank;
+  for (const pb::Rank& rank : other.ranks()) {
+    if (replace || !ranks.contains(rank.number())) ranks[rank.number()] = rank;
+  }
+  report.clear_ranks();
+  for (const auto& [number, rank] : ranks) *report.add_ranks() = rank;
+}
+
 }  // namespace
 
 void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer) {
@@ -114,11 +124,7 @@ void History::Describe(const Job& job) {
     return;
   }
   // Findings name ranks that may since have dropped out of sight.
-  std::map<int, pb::Rank> ranks;
-  for (const pb::Rank& rank : report_.ranks()) ranks[rank.number()] = rank;
-  for (const pb::Rank& rank : described.ranks()) ranks[rank.number()] = rank;
-  report_.clear_ranks();
-  for (const auto& [number, rank] : ranks) *report_.add_ranks() = rank;
+  AddRanksFrom(described, /*replace=*/true, report_);
   report_.mutable_communicators()->Swap(described.mutable_communicators());
 }
 
@@ -182,15 +188,34 @@ void History::Publish(Finding finding) {
 }
 
 void History::Absorb(const History& other) {
+  held_.insert(held_.end(), other.held_.begin(), other.held_.end());
+  if (other.report_.findings().empty()) return;
   if (report_.findings().empty()) {
     report_ = other.report_;
-  } else if (!other.report_.findings().empty()) {
-    for (const Finding& finding : other.report_.findings()) {
-      if (Known(finding) == nullptr) *report_.add_findings() = finding;
-    }
-    report_.set_revision(std::max(report_.revision(), other.report_.revision()) + 1);
+    return;
   }
-  held_.insert(held_.end(), other.held_.begin(), other.held_.end());
+  for (const Finding& finding : other.report_.findings()) Absorb(finding);
+  AddRanksFrom(other.report_, /*replace=*/false, report_);
+  report_.set_revision(std::max(report_.revision(), other.report_.revision()) + 1);
+}
+
+void History::Absorb(const Finding& other) {
+  auto& findings = *report_.mutable_findings();
+  const auto twin = std::find_if(findings.begin(), findings.end(),
+                                 [&](const Finding& known) { return known.id() == other.id(); });
+  Finding* known = twin != findings.end() ? &*twin : Known(other);
+  if (known == nullptr) {
+    *findings.Add() = other;
+    return;
+  }
+  Finding dropped = other;
+  if (other.proven() && !known->proven() && MayChange(*known)) known->Swap(&dropped);
+  // Nodes that were told the other story count it as printed.
+  const bool differs = known->kind() != dropped.kind() || known->resolved() != dropped.resolved();
+  if (known->id() == dropped.id() && differs && known->news_count() <= dropped.news_count()) {
+    known->set_news_count(dropped.news_count());
+    Announce(*known, MayChange(*known) ? Finding::REPORT : Finding::ENDING);
+  }
 }
 
 // What is worth saving the report again for.

@@ -33,6 +33,7 @@ class History {
   const std::vector<Held>& held() const { return held_; }
 
  private:
+  void Absorb(const pb::Finding& other);
   void Describe(const Job& job);
   pb::Finding* Known(const pb::Finding& fresh);
   bool Explained(const pb::Finding& fresh);

@@ -38,6 +38,8 @@ bool Supersedes(const Finding& fresh, const Finding& known) {
     return fresh.proven() || (decided && !Blamed(fresh).empty());
   }
   if (fresh.completed() && fresh.seq() != known.seq()) return false;
+  // A node's falling silent takes nothing away from what is known of its ranks.
+  if (fresh.kind() == Finding::UNREACHABLE && known.kind() != Finding::UNREACHABLE) return false;
   // A cycle that is proven stays, though a slow look at one of its ranks may not show it.
   if (known.kind() == Finding::DEADLOCK && known.proven() && IsLongWait(fresh)) return false;
   // Part of the job has dropped out of sight.
@@ -96,6 +98,11 @@ bool Same(const Finding& known, const Finding& fresh) {
     return SameChannel(known, fresh) &&
            (known.seq() == fresh.seq() || known.at_or_before() || fresh.at_or_before() || repeats);
   }
+  // With more of an operation in sight, a rank that seemed only to wait can prove to be the cause.
+  if (known.culprits().empty() && !known.resolved() && fresh.unseen() < known.unseen() &&
+      SameChannel(known, fresh) && known.seq() == fresh.seq()) {
+    return true;
+  }
   if (known.culprits().empty() || fresh.culprits().empty()) {
     return Overlap(SetOf(known.waiting()), SetOf(fresh.waiting())) &&
            (!known.resolved() || known.culprits_size() == fresh.culprits_size());
@@ -128,16 +135,17 @@ void Refresh(Finding& known, Finding fresh) {
     if (IsDeparture(fresh)) AddVictims(known, CulpritsOf(fresh));
     return;
   }
+  const bool keeps_proof = known.proven() && !IsLongWait(fresh);
   if (goes_on && (!known.victims().empty() || !fresh.victims().empty())) {
     AddRanks(*fresh.mutable_waiting(), SetOf(known.waiting()));
     AddVictims(fresh, SetOf(known.victims()));
-    fresh.set_proven(fresh.proven() || known.proven());
+    fresh.set_proven(fresh.proven() || keeps_proof);
   }
   KeepDetails(known, fresh);
   // Proof is as fresh as the last look at a GPU, but it does not lapse while the same wait lasts.
   if (SameChannel(fresh, known) && fresh.seq() == known.seq() && !fresh.completed() &&
       fresh.blind_spots() == 0) {
-    fresh.set_proven(fresh.proven() || known.proven());
+    fresh.set_proven(fresh.proven() || keeps_proof);
   }
   const auto news = NewsIn(fresh, known);
   fresh.set_id(known.id());

@@ -16,6 +16,14 @@ const Job* JobOf(const pb::Report& report, const std::unordered_map<uint64_t, co
   return best;
 }
 
+bool SameFindings(const pb::Report& one, const pb::Report& other) {
+  return std::equal(one.findings().begin(), one.findings().end(), other.findings().begin(),
+                    other.findings().end(), [](const pb::Finding& a, const pb::Finding& b) {
+                      return a.id() == b.id() && a.kind() == b.kind() && a.proven() == b.proven() &&
+                             a.resolved() == b.resolved() && a.news_count() == b.news_count();
+                    });
+}
+
 }  // namespace
 
 void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now) {
@@ -38,7 +46,10 @@ void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now)
 void Tracker::Adopt(const pb::Report& report) {
   for (History& history : histories_) {
     if (history.report().id() != report.id() || history.report().name() != report.name()) continue;
-    if (report.revision() > history.report().revision()) history = History(report);
+    // Two leaders may each have carried it on, so the lower revision can have news too.
+    History other(report);
+    if (report.revision() > history.report().revision()) std::swap(history, other);
+    if (!SameFindings(history.report(), other.report())) history.Absorb(other);
     return;
   }
   histories_.emplace_front(report);

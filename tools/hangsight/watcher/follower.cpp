@@ -18,6 +18,14 @@ FocusMap LastCollectives(ProcessLog& log) {
   return focus;
 }
 
+bool Continues(const pb::Report& report, const pb::Report& earlier) {
+  if (report.id() == earlier.id()) return true;
+  std::set<uint64_t> processes;
+  for (const pb::Rank& rank : report.ranks()) processes.insert(rank.process());
+  return std::all_of(earlier.ranks().begin(), earlier.ranks().end(),
+                     [&](const pb::Rank& rank) { return processes.contains(rank.process()); });
+}
+
 }  // namespace
 
 Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& logs,
@@ -32,8 +40,8 @@ void Follower::Attach(Instant now) {
   pb::Message message;
   message.mutable_attach();
   send_(message);
-  for (const pb::Report& report : reports_) {
-    *message.mutable_report() = report;
+  for (const KeptReport& kept : reports_) {
+    *message.mutable_report() = kept.latest;
     send_(message);
   }
   if (!roster_.nodes().empty()) {
@@ -89,10 +97,21 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   send_(message);
 }
 
-void Follower::Keep(const pb::Report& report) {
-  reports_.remove_if([&](const pb::Report& kept) { return kept.id() == report.id(); });
-  reports_.push_back(report);
+std::vector<pb::Report> Follower::Keep(const pb::Report& report) {
+  const auto other = [&](const KeptReport& kept) { return !Continues(report, kept.latest); };
+  auto continued = std::stable_partition(reports_.begin(), reports_.end(), other);
+  if (continued == reports_.end()) {
+    continued = reports_.insert(continued, {{}, report.id(), report.name(), report.found_at_ms()});
+  }
+  std::vector<pb::Report> shown;
+  for (; continued != reports_.end(); ++continued) {
+    pb::Report& copy = shown.emplace_back(continued->latest = report);
+    copy.set_id(continued->id);
+    copy.set_name(continued->name);
+    copy.set_found_at_ms(continued->found_at_ms);
+  }
   if (reports_.size() > kReportsKept) reports_.pop_front();
+  return shown;
 }
 
 }  // namespace hangsight

@@ -30,11 +30,22 @@ class Follower {
   void OnPull(const pb::Pull& pull, Instant now);
 
   // Kept for the next leader.
-  void Keep(const pb::Report& report);
   void Keep(const pb::Snapshot& roster) { roster_ = roster; }
   void Keep(const pb::Node& will, Instant now) { wills_.Add(will, now); }
 
+  // Also returns it as this node should show it. Reports that were made apart merge when their
+  // leaders meet, and the result takes the id and name of each that the user has been shown here.
+  std::vector<pb::Report> Keep(const pb::Report& report);
+
  private:
+  struct KeptReport {
+    pb::Report latest;
+    // Of the first revision.
+    uint64_t id = 0;
+    std::string name;
+    int64_t found_at_ms = 0;
+  };
+
   void SendWill(pb::Node will);
 
   const pb::Node identity_;
@@ -45,7 +56,7 @@ class Follower {
   Wills wills_;
   pb::Snapshot roster_;
   std::set<uint64_t> departed_;
-  std::list<pb::Report> reports_;
+  std::list<KeptReport> reports_;
 };
 
 }  // namespace hangsight

@@ -27,6 +27,10 @@ class Leader {
   // Followers that would lead next get a copy of the roster and of every will.
   void Tick(const std::vector<LinkId>& successors, Instant now);
 
+  // What followers that have left cannot send again.
+  const Wills& wills() const { return wills_; }
+  const Roster& roster() const { return roster_; }
+
   // Whether it may be about to report something.
   bool busy(Instant now) const;
 

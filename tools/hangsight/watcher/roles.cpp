@@ -22,12 +22,18 @@ void Roles::FollowLeader(Instant now) {
   const LinkId link = membership_.leader_link();
   if (attached_to_ == link) return;
   attached_to_ = link;
-  leader_.reset();
+  if (leader_) StepDown(now);
   if (link == kSelf) {
     leader_.emplace(patience_, handlers_.name, std::bind_front(&Roles::SendToFollower, this));
   }
   follower_.Attach(now);
   for (const auto& [asker, query] : queries_) SendToLeader(query);
+}
+
+void Roles::StepDown(Instant now) {
+  leader_->wills().ForEach(0, now, [&](const pb::Node& will) { follower_.Keep(will, now); });
+  follower_.Keep(leader_->roster().Describe());
+  leader_.reset();
 }
 
 void Roles::Lead(Instant now) {
@@ -80,8 +86,7 @@ void Roles::OnLeaderMessage(const pb::Message& message, Instant now) {
   } else if (message.has_roster()) {
     follower_.Keep(message.roster());
   } else if (message.has_report()) {
-    follower_.Keep(message.report());
-    handlers_.on_report(message.report());
+    for (const pb::Report& report : follower_.Keep(message.report())) handlers_.on_report(report);
   } else if (message.has_coverage()) {
     handlers_.on_coverage(message.coverage());
   } else if (message.has_answer() && queries_.erase(message.answer().id()) > 0) {

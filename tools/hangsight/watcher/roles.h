@@ -39,6 +39,7 @@ class Roles {
 
  private:
   void FollowLeader(Instant now);
+  void StepDown(Instant now);
   void Lead(Instant now);
   void SendToLeader(const pb::Message& message);
   void SendToFollower(LinkId link, const pb::Message& message);
