@@ -84,7 +84,7 @@ void WatcherLink::TryAttach() {
 
 std::optional<Contact> WatcherLink::ContactOn(const Contact& interface, PortRange ports) {
   std::unique_lock lock(mutex_);
-  if (contacts_.own.SameInterface(interface)) return contacts_.own;
+  if (contacts_current_ && contacts_.own.SameInterface(interface)) return contacts_.own;
   for (const OwnListener& listener : listeners_) {
     if (listener.message.contact.SameInterface(interface)) return listener.message.contact;
   }
@@ -144,12 +144,13 @@ void WatcherLink::ReceiveUntilClosed() {
     control::Type type{};
     if (size < static_cast<ssize_t>(sizeof type)) {
       socket_.Close();
-      contacts_.own = {};
+      contacts_current_ = false;
       return;
     }
     std::memcpy(&type, packet.data(), sizeof type);
     if (type == control::Type::kContacts && size == sizeof contacts_) {
       std::memcpy(static_cast<void*>(&contacts_), packet.data(), size);
+      contacts_current_ = true;
     } else if (type == control::Type::kPrint) {
       lock.unlock();
       Print({packet.data() + sizeof type, size - sizeof type});

@@ -59,6 +59,7 @@ class WatcherLink {
   Descriptor vacancy_;  // The watcher's socket, bound by us because nobody had: we must start it.
   std::vector<OwnListener> listeners_;
   control::Contacts contacts_;
+  bool contacts_current_ = false;  // The watcher that sent them still runs.
 };
 
 }  // namespace hangsight::shim

@@ -26,6 +26,9 @@ inline int OpenListener(Contact& contact, PortRange ports) {
     if (bind(fd, &address.generic, size) == 0 && listen(fd, SOMAXCONN) == 0 &&
         getsockname(fd, &address.generic, &size) == 0) {
       contact.port = ContactAt(address).port;
+      // Connections inherit this. Those of a killed watcher then do not keep the next off its port.
+      const int on = 1;
+      setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
       return fd;
     }
     error = errno;

@@ -94,6 +94,27 @@ def test_killed_watchers_are_replaced(launch):
     job.await_finding(kind="mismatch", culprits=[3], seq=4, proven=True)
 
 
+def test_watchers_that_are_killed_together_meet_again_without_the_ids_maker(launch):
+    @launch(size=3, **WATCHER_EACH)
+    def job(r):
+        r.world.steps(1)
+        r.wait("met")
+        if r.rank > 0:
+            r.hold()
+
+    job.await_coverage(3)
+    job.post("met")
+    job.wait_until(lambda: len(job.watchers()) == 2, "the first rank's watcher to leave")
+    killed = set(job.watchers())
+    # Stopped first, so that neither is left to hear of the other's successor.
+    for sent in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in killed:
+            os.kill(pid, sent)
+    job.wait_until(lambda: len(set(job.watchers()) - killed) == 2, "new watchers")
+    job.await_coverage(2)
+    job.assert_silent()
+
+
 def test_job_does_not_notice_a_frozen_watcher(launch, cleanup):
     @launch(size=2)
     def job(r):

@@ -19,7 +19,7 @@ class Cluster {
     for (int i = 0; i < size; ++i) nodes_.emplace_back(*this, i, random_() | 1);
   }
 
-  void Introduce(int node, int to) { nodes_[node].membership.Learn(ContactOf(to), now_); }
+  void Introduce(int node, int to) { nodes_[node].membership->Learn(ContactOf(to), now_); }
   int Pick(int below) { return static_cast<int>(random_() % below); }
 
   void Run(Duration time) {
@@ -30,7 +30,7 @@ class Cluster {
           node.inbox.front()();
           node.inbox.pop_front();
         }
-        if (node.alive && Pick(4) == 0) node.membership.Tick(now_);
+        if (node.alive && Pick(4) == 0) node.membership->Tick(now_);
       }
     }
   }
@@ -40,6 +40,21 @@ class Cluster {
     for (const auto& [link, ends] : std::map(links_)) {
       if (ends.first == node || ends.second == node) nodes_[node].Close(link);
     }
+  }
+
+  // Its watcher starts again, knowing nobody. The others hear nothing of that.
+  void Forget(int node) {
+    std::erase_if(links_, [node](const auto& entry) {
+      return entry.second.first == node || entry.second.second == node;
+    });
+    Node& restarted = nodes_[node];
+    restarted.inbox.clear();
+    restarted.membership.emplace(restarted.id, restarted);
+  }
+
+  bool Remembers(int node, int other) const {
+    const std::vector<Contact> contacts = nodes_[node].membership->Acquaintances();
+    return std::count(contacts.begin(), contacts.end(), ContactOf(other)) > 0;
   }
 
   // The live node with the lowest id.
@@ -57,7 +72,7 @@ class Cluster {
     size_t followers = 0;
     for (const Node& node : nodes_) {
       if (!node.alive || &node == &leader) continue;
-      if (!leader.membership.follows_us(node.membership.leader_link())) return false;
+      if (!leader.membership->follows_us(node.membership->leader_link())) return false;
       ++followers;
     }
     return links_.size() == followers;
@@ -68,21 +83,21 @@ class Cluster {
  private:
   struct Node : Membership::Network {
     Node(Cluster& owner, int number, uint64_t identity)
-        : cluster(owner), index(number), id(identity), membership(identity, *this) {}
+        : cluster(owner), index(number), id(identity), membership(std::in_place, identity, *this) {}
 
     LinkId Dial(const Contact& contact) override {
       const LinkId link = ++cluster.last_link_;
       Node& other = cluster.nodes_[contact.port];
       if (!other.alive || !Reaches(other)) {
         inbox.emplace_back([this, link, refused = Reaches(other)] {
-          membership.OnClosed(link, refused, cluster.now_);
+          membership->OnClosed(link, refused, cluster.now_);
         });
         return link;
       }
       cluster.links_[link] = {index, other.index};
       for (Node* end : {this, &other}) {
         end->inbox.emplace_back([end, link] {
-          end->membership.OnOpen(link, ContactOf(end->index), end->cluster.now_);
+          end->membership->OnOpen(link, ContactOf(end->index), end->cluster.now_);
         });
       }
       return link;
@@ -91,14 +106,14 @@ class Cluster {
     void Send(LinkId link, const pb::Message& message) override {
       if (Node* peer = PeerOn(link); peer != nullptr && Reaches(*peer)) {
         peer->inbox.emplace_back(
-            [=] { peer->membership.OnMessage(link, message, peer->cluster.now_); });
+            [=] { peer->membership->OnMessage(link, message, peer->cluster.now_); });
       }
     }
 
     void Close(LinkId link) override {
       if (Node* peer = PeerOn(link); peer != nullptr && Reaches(*peer)) {
         peer->inbox.emplace_back(
-            [=] { peer->membership.OnClosed(link, false, peer->cluster.now_); });
+            [=] { peer->membership->OnClosed(link, false, peer->cluster.now_); });
       }
       cluster.links_.erase(link);
     }
@@ -116,7 +131,7 @@ class Cluster {
     Cluster& cluster;
     const int index;
     const uint64_t id;
-    Membership membership;
+    std::optional<Membership> membership;
     bool alive = true;
     std::deque<std::function<void()>> inbox;
   };
@@ -169,6 +184,27 @@ TEST(Membership, NodeThatWasCutOffComesBack) {
       cluster.cut_off = -1;
       cluster.Run(3s);
       EXPECT_TRUE(cluster.IsStar()) << "node " << node;
+    }
+  });
+}
+
+TEST(Membership, LeaderSeeksAFollowerThatHasForgottenIt) {
+  ForManyClusters([](Cluster& cluster, int size) {
+    cluster.Forget((cluster.rightful_leader() + 1) % size);
+    cluster.Run(6s);
+    EXPECT_TRUE(cluster.IsStar());
+  });
+}
+
+TEST(Membership, NodeThatIsCutOffStillKnowsWhereTheOthersWere) {
+  ForManyClusters([](Cluster& cluster, int size) {
+    const int leader = cluster.rightful_leader();
+    const int node = cluster.cut_off = (leader + 1) % size;
+    cluster.Run(5s);
+    EXPECT_TRUE(cluster.Remembers(node, leader));
+    // So does everybody else know of it, in case the leader leaves.
+    for (int other = 0; other < size; ++other) {
+      EXPECT_TRUE(other == node || cluster.Remembers(other, node)) << "node " << other;
     }
   });
 }

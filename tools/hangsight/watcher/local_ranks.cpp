@@ -34,6 +34,7 @@ void LocalRanks::Accept(int fd) {
   Shim& shim = shims_.emplace_back();
   shim.pid = pid;
   const auto on_contacts = [this](const control::Contacts& contacts) {
+    if (contacts.own.valid()) handlers_.on_former_contact(contacts.own);
     for (const Contact& peer : contacts.peers) {
       if (peer.valid()) handlers_.on_contact(peer);
     }

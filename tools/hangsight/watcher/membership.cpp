@@ -14,6 +14,7 @@ constexpr Duration kFirstRetry = 50ms;
 constexpr Duration kLongestRetry = 1s;
 constexpr int kMaxRefusals = 3;
 constexpr size_t kSuccessors = 3;
+constexpr size_t kStraysTold = 8;
 constexpr size_t kMaxTargets = 4096;
 
 pb::Address ToWire(const Contact& contact) {
@@ -98,6 +99,8 @@ void Membership::Drop(LinkId link, bool refused, Instant now) {
   std::erase_if(targets_, [](const auto& entry) {
     return entry.second.refusals >= kMaxRefusals && !entry.second.lasting;
   });
+  // A leader answers for its followers. Nobody answers for a watcher that has another leader.
+  if (peer && !itself && (leader_ == id_ || !together)) Seek(peer.mapped().beacon, now);
   const bool orphaned = link == leader_link_;
   Elect();
   if (!orphaned) return;
@@ -105,6 +108,18 @@ void Membership::Drop(LinkId link, bool refused, Instant now) {
   for (auto& [contact, target] : targets_) {
     if (!target.link) Rediscover(contact, now);
   }
+}
+
+// It usually dials first, but it may have gone over to another leader, or forgotten us in a
+// restart.
+void Membership::Seek(const pb::Beacon& lost, Instant now) {
+  const auto same = [&](const auto& entry) { return entry.second.beacon.id() == lost.id(); };
+  if (std::any_of(peers_.begin(), peers_.end(), same)) return;
+  const Contact contact = FromWire(lost.own());
+  Rediscover(contact, now + kLongestRetry);
+  // This is no first meeting, which diagnosis would wait for.
+  const auto target = targets_.find(contact);
+  if (target != targets_.end()) target->second.failures = std::max(target->second.failures, 1);
 }
 
 void Membership::Elect() {
@@ -146,10 +161,24 @@ std::vector<LinkId> Membership::Successors() const {
   return links;
 }
 
+// Some of the watchers that we know of and that are not in our group.
+std::vector<Contact> Membership::Strays() const {
+  std::vector<Contact> strays;
+  for (const auto& [contact, target] : targets_) {
+    const auto peer = target.link ? peers_.find(*target.link) : peers_.end();
+    const bool with_us =
+        peer != peers_.end() ? peer->second.beacon.leader() == leader_ : target.met;
+    // A lasting contact's secret is the user's, and everybody has it already.
+    if (!with_us && !target.lasting) strays.push_back(contact);
+    if (strays.size() == kStraysTold) break;
+  }
+  return strays;
+}
+
 std::vector<Contact> Membership::Acquaintances() const {
-  if (leader_ != id_) return heirs_;
-  std::vector<Contact> contacts;
+  std::vector<Contact> contacts = leader_ != id_ ? heirs_ : std::vector<Contact>();
   for (const LinkId link : Successors()) contacts.push_back(FromWire(peers_.at(link).beacon.own()));
+  for (const Contact& stray : Strays()) contacts.push_back(stray);
   return contacts;
 }
 
@@ -158,8 +187,11 @@ void Membership::SendBeacons(Instant now) {
   pb::Beacon& beacon = *message.mutable_beacon();
   beacon.set_id(id_);
   beacon.set_leader(leader_);
-  if (leader_ != id_) *beacon.mutable_leader_address() = peers_.at(leader_link_).beacon.own();
-  for (const LinkId link : Successors()) *beacon.add_successors() = peers_.at(link).beacon.own();
+  if (leader_ != id_) {
+    *beacon.mutable_leader_address() = peers_.at(leader_link_).beacon.own();
+  } else {
+    for (const Contact& contact : Acquaintances()) *beacon.add_successors() = ToWire(contact);
+  }
   for (auto& [link, peer] : peers_) {
     *beacon.mutable_own() = ToWire(peer.own);
     std::string content = beacon.SerializeAsString();

@@ -50,7 +50,7 @@ class Membership {
   // The followers that would lead after us.
   std::vector<LinkId> Successors() const;
 
-  // Where a restarted watcher would find the others.
+  // Where a restarted watcher would find the others, the likeliest first.
   std::vector<Contact> Acquaintances() const;
 
  private:
@@ -74,6 +74,8 @@ class Membership {
   void Drop(LinkId link, bool refused, Instant now);
   void Elect();
   void Rediscover(const Contact& contact, Instant now);
+  void Seek(const pb::Beacon& lost, Instant now);
+  std::vector<Contact> Strays() const;
   void SendBeacons(Instant now);
   void CloseSpareLinks(Instant now);
 
@@ -83,7 +85,7 @@ class Membership {
   Network& network_;
   std::map<Contact, Target> targets_;
   std::map<LinkId, Peer> peers_;
-  std::vector<Contact> heirs_;  // Our leader, and then its successors.
+  std::vector<Contact> heirs_;  // Our leader, its successors and its strays.
 };
 
 }  // namespace hangsight

@@ -6,7 +6,9 @@
 #include <ctime>
 #include <random>
 #include <thread>
+#include <tuple>
 
+#include "hangsight/listener.h"
 #include "report/saved.h"
 
 namespace hangsight {
@@ -39,6 +41,7 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
       ranks_(loop, listener,
              {.on_listener = std::bind_front(&Mesh::ListenAndShare, &mesh_),
               .on_contact = [this](const Contact& contact) { mesh_.Learn(contact); },
+              .on_former_contact = std::bind_front(&Watcher::ListenAgain, this),
               .on_departure =
                   [this] {
                     pace_.OnDeparture(Now());
@@ -109,6 +112,14 @@ void Watcher::Refresh(Instant now) {
   ranks_.Read(now);
   annotator_.Tick();
   for (const Contact& contact : stamps_.NewIn(ranks_.logs())) mesh_.Learn(contact);
+}
+
+// The others may know no other address of this node. If the port is taken, it is most likely a
+// shim's, which hands it over itself.
+void Watcher::ListenAgain(Contact contact) {
+  const int socket = OpenListener(contact, {contact.port, contact.port});
+  // The first listener on an interface stays open with no owner.
+  if (socket >= 0) std::ignore = mesh_.ListenAndShare(contact, socket);
 }
 
 void Watcher::OnCoverage(const pb::Coverage& coverage) {

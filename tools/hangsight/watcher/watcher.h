@@ -28,6 +28,7 @@ class Watcher {
   void Tick();
   void ScheduleTick(Duration delay);
   void Refresh(Instant now);
+  void ListenAgain(Contact contact);
   void OnCoverage(const pb::Coverage& coverage);
   void Tell(const pb::Coverage& coverage);
   void Name(pb::Report& report) const;
