@@ -31,8 +31,10 @@ add_subdirectory(fuzz)
 
 find_package(CLI11 REQUIRED)
 add_executable(property_test
-  property/judge.cpp property/main.cpp property/tally.cpp property/trial.cpp property/watchers.cpp)
+  property/disturbance.cpp property/judge.cpp property/main.cpp property/network.cpp
+  property/tally.cpp property/trial.cpp property/watcher_process.cpp property/watchers.cpp)
 target_link_libraries(property_test PRIVATE hangsight_watcher simulated_jobs CLI11::CLI11)
 set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME property.first_seeds COMMAND property_test 1 1500)
-set_tests_properties(property.first_seeds PROPERTIES TIMEOUT 300)
+add_test(NAME property.disturbed_seeds COMMAND property_test 1 800 --disturb)
+set_tests_properties(property.first_seeds property.disturbed_seeds PROPERTIES TIMEOUT 300)

@@ -45,7 +45,7 @@ class Recorder : public sim::Observer {
   }
 
   void OnEnter(int rank, const sim::Step& step) override {
-    ranks_[rank].writer.Enter(step, now());
+    ranks_[rank].writer.Enter(step, Contact(), now());
     for (const sim::Call& call : step.calls) {
       ranks_[rank].sites.Add(call.site, {{true, "/lib/libtorch.so", "00", 16},
                                          {false, std::string(kHostileName), "step", call.site}});

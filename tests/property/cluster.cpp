@@ -139,7 +139,7 @@ Work& Cluster::Enter(int rank, const Step& step) {
       timeline_.After(step.time, [this, rank] { Leave(rank, std::nullopt); });
       break;
     case Step::kCutLink:
-      host.link_up_at = timeline_.now() + step.time;
+      host.link_up_at = std::max(host.link_up_at, timeline_.now() + step.time);
       break;
     case Step::kExit:
       break;

@@ -349,4 +349,30 @@ Program LegalProgram(uint64_t seed) {
   return program;
 }
 
+void AddDelays(uint64_t seed, Program& program) {
+  Random random(seed, Random::kDelays);
+  const Step first_lull{.kind = Step::kSleep,
+                        .time = random.UpTo(random.OneOf<Duration>({0s, 2s, 10s}))};
+  const Step last_lull{.kind = Step::kSleep, .time = random.UpTo(10s)};
+  for (std::vector<Step>& script : program.scripts) {
+    const auto evaluates = [](const Step& step) {
+      return !step.calls.empty() && step.calls[0].site == kEvaluate;
+    };
+    // The sleep ends at the same time for all, since it starts when a collective has ended.
+    auto step = std::find_if(script.begin(), script.end(), evaluates);
+    if (step != script.end()) {
+      step =
+          std::find_if(step, script.end(), [](auto& next) { return next.kind == Step::kKernel; });
+      script.insert(step, {{Step::kSyncDevice}, last_lull});
+    }
+    script.insert(script.begin() + 1, first_lull);
+  }
+  program.link_stalls = random.Percent(25);
+  if (!program.link_stalls) return;
+  std::vector<Step>& script = program.scripts[random.Below(program.size())];
+  const auto step = script.begin() + random.Below(script.size());
+  script.insert(step,
+                {.kind = Step::kCutLink, .time = random.UpTo(700ms), .autograd = step->autograd});
+}
+
 }  // namespace hangsight::sim

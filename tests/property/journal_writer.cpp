@@ -86,8 +86,8 @@ JournalWriter::JournalWriter(const Program& program, int rank)
   journal_->nccl.Store(nccl);
 }
 
-void JournalWriter::Enter(const Step& step, Instant now) {
-  if (step.kind == Step::kCreate) return BeginCreate(step, now);
+void JournalWriter::Enter(const Step& step, const Contact& stamp, Instant now) {
+  if (step.kind == Step::kCreate) return BeginCreate(step, stamp, now);
   if (step.kind != Step::kLaunch && step.kind != Step::kDestroy && step.kind != Step::kAbort) {
     return FollowRuntime(step, now);
   }
@@ -134,12 +134,13 @@ bool JournalWriter::Poll(Instant now) {
   return busy;
 }
 
-void JournalWriter::BeginCreate(const Step& step, Instant now) {
+void JournalWriter::BeginCreate(const Step& step, const Contact& stamp, Instant now) {
   const Call& call = step.calls[0];
   const bool split = call.signature.op == Op::kSplit;
   Member& member = members_[step.communicator];
   member.slot = &journal_->communicators[journal_->communicators_used++];
   member.info = {.key = HashOf(step.communicator), .serial = journal_->communicators_used};
+  member.info.meeting_point = stamp;
   if (split) {
     // A child knows neither its rank nor its size until it is ready.
     member.info.device = members_.at(kWorld).info.device;

@@ -16,7 +16,8 @@ class JournalWriter {
 
   std::shared_ptr<const journal::Journal> journal() const { return journal_; }
 
-  void Enter(const Step& step, Instant now);
+  // `stamp` is in the id, if the step has one.
+  void Enter(const Step& step, const Contact& stamp, Instant now);
   void Return(const Step& step, Observer::Marks marks, Instant now);
   void Exit(int status, Instant now);
 
@@ -48,7 +49,7 @@ class JournalWriter {
     void Poll(Instant now);
   };
 
-  void BeginCreate(const Step& step, Instant now);
+  void BeginCreate(const Step& step, const Contact& stamp, Instant now);
   void FinishCreate(const Step& step, Instant now);
   void Append(Member& member, const Step& step, const Call& call, Instant now);
   void FollowRuntime(const Step& step, Instant now);

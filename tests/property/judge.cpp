@@ -61,74 +61,148 @@ bool CallsAFinisherStuck(const Finding& finding, const Fault& fault, const Truth
   });
 }
 
-void JudgeFinding(const Finding& finding, Instant at, const Fault& fault, const Truth& truth,
-                  Verdict& verdict) {
+// No time is long enough to tell a stalled link from a mismatch that hangs. Such a proof has to be
+// withdrawn when the call completes.
+bool MayBeProvenTooSoon(const Finding& finding, const Program& program) {
+  return finding.kind() == Finding::MISMATCH && program.link_stalls &&
+         program.nccl.mismatch_completes;
+}
+
+bool OnlyTellsOfAWait(const Finding& finding) {
+  return finding.kind() == Finding::ABSENT || finding.kind() == Finding::GPU_STUCK ||
+         finding.kind() == Finding::TRANSPORT || finding.kind() == Finding::UNREACHABLE;
+}
+
+// A rank whose watcher is cut off looks like one whose node is down, or that has not started.
+bool BlamesTheUnheard(const Finding& finding) {
+  const bool not_joined =
+      finding.kind() == Finding::INIT && finding.init_fault() == Finding::NOT_JOINED;
+  // With part of the job out of sight, two paths may be shown and neither blamed.
+  const bool undecided =
+      finding.unseen() > 0 && finding.has_divergence() && !BlamesDivergence(finding);
+  return undecided || (!finding.proven() && (not_joined || finding.kind() == Finding::UNREACHABLE));
+}
+
+void JudgeFinding(const Finding& finding, Instant at, const Facts& facts, Verdict& verdict) {
+  const Fault& fault = facts.fault;
+  const Truth& truth = facts.truth;
   const auto breach = [&](const std::string& rule) {
     verdict.breaches.emplace(rule,
                              FindingLine(finding) + " at " + std::to_string(at / 1ms) + " ms");
   };
   if (IsHealthy(fault, truth)) return breach("false-alarm");
-  if (finding.proven() && truth.doomed.empty()) {
+  const bool proven = finding.proven() && !MayBeProvenTooSoon(finding, facts.program);
+  verdict.proven_too_soon |= finding.proven() && !proven && truth.doomed.empty();
+  if (proven && truth.doomed.empty()) {
     breach("false-proof");
-  } else if (finding.proven() && CallsAFinisherStuck(finding, fault, truth)) {
+  } else if (proven && CallsAFinisherStuck(finding, fault, truth)) {
     breach("not-stuck");
   }
+  if (finding.proven() && OnlyTellsOfAWait(finding)) breach("false-proof");
+  if (facts.disturbed && BlamesTheUnheard(finding)) return;
   for (const int rank : ShownCulprits(finding)) {
     if (!MayBeNamed(rank, finding, at, fault, truth)) breach("innocent");
   }
 }
 
 // No simulated rank aborts to get out of a hang, so a proven wait that ends was never one.
-void JudgeWithdrawals(const std::vector<SentReport>& reports, Verdict& verdict) {
-  std::set<uint64_t> proven;
+void JudgeWithdrawals(const std::vector<SentReport>& reports, const Program& program,
+                      Verdict& verdict) {
+  std::set<std::pair<uint64_t, bool>> proven;
   for (const SentReport& sent : reports) {
     for (const Finding& finding : sent.report.findings()) {
-      if (finding.proven()) proven.insert(finding.id());
-      if (proven.contains(finding.id()) && (finding.resolved() || finding.completed())) {
+      // Two leaders can give one id to a long wait and to the proven finding that it became.
+      const std::pair key(finding.id(), OnlyTellsOfAWait(finding));
+      if (finding.proven() && !MayBeProvenTooSoon(finding, program)) proven.insert(key);
+      if (proven.contains(key) && (finding.resolved() || finding.completed())) {
         verdict.breaches.emplace("proof-withdrawn", FindingLine(finding));
       }
     }
   }
 }
 
-void JudgeEnding(const std::vector<SentReport>& reports, const Fault& fault, const Truth& truth,
-                 Verdict& verdict) {
+std::vector<const Finding*> FindingsIn(const std::vector<pb::Report>& reports) {
+  std::vector<const Finding*> findings;
+  for (const pb::Report& report : reports) {
+    for (const Finding& finding : report.findings()) findings.push_back(&finding);
+  }
+  return findings;
+}
+
+std::vector<pb::Report> LastOfEach(const std::vector<SentReport>& reports) {
   std::map<uint64_t, const pb::Report*> latest;
   for (const SentReport& sent : reports) latest[sent.report.id()] = &sent.report;
-  const Finding* unresolved = nullptr;
-  for (const auto& [id, report] : latest) {
-    for (const Finding& finding : report->findings()) {
-      ++verdict.findings;
-      verdict.guilty_named |= ShownCulprits(finding).contains(fault.rank);
-      verdict.proven |= finding.proven();
-      if (!finding.resolved()) unresolved = &finding;
-    }
+  std::vector<pb::Report> last;
+  last.reserve(latest.size());
+  for (const auto& [id, report] : latest) last.push_back(*report);
+  return last;
+}
+
+void JudgeEnding(const Facts& facts, const Observations& seen, Verdict& verdict) {
+  const Truth& truth = facts.truth;
+  const std::vector<pb::Report> last = LastOfEach(seen.reports);
+  bool unresolved = false;
+  for (const Finding* finding : FindingsIn(last)) {
+    ++verdict.findings;
+    verdict.guilty_named |= ShownCulprits(*finding).contains(facts.fault.rank);
+    verdict.proven |= finding->proven();
+    unresolved |= !finding->resolved();
   }
-  if (unresolved == nullptr && !truth.waiting.empty()) {
+  if (!truth.waiting.empty() && !Diagnosed(seen)) {
     verdict.breaches.emplace("missed-hang", "ranks " + RanksText(truth.waiting) + " wait");
-  } else if (unresolved == nullptr && truth.calls_differ) {
+  }
+  // No more can be asked of watchers that cannot see the whole job.
+  if (facts.disturbed && seen.partial()) return;
+  if (!unresolved && truth.calls_differ) {
     verdict.breaches.emplace("missed-mismatch", "paired calls differ");
-  } else if (unresolved != nullptr && truth.waiting.empty() && !truth.calls_differ) {
-    verdict.breaches.emplace("never-resolved", FindingLine(*unresolved));
+  }
+  std::vector<const Finding*> standing = FindingsIn(last);
+  if (facts.disturbed) standing.clear();
+  for (const auto& [node, reports] : seen.standing) {
+    for (const Finding* finding : FindingsIn(reports)) standing.push_back(finding);
+  }
+  for (const Finding* finding : standing) {
+    const bool over =
+        (truth.waiting.empty() && !truth.calls_differ) || finding->kind() == Finding::UNREACHABLE;
+    if (over && !finding->resolved())
+      verdict.breaches.emplace("never-resolved", FindingLine(*finding));
+    if (finding->proven() && truth.doomed.empty())
+      verdict.breaches.emplace("false-proof", FindingLine(*finding) + " in the end");
   }
 }
 
 }  // namespace
 
-Verdict Judge(const Fault& fault, const Truth& truth, const std::vector<SentReport>& reports) {
+Verdict Judge(const Facts& facts, const Observations& seen) {
+  const Truth& truth = facts.truth;
   Verdict verdict;
-  if (IsHealthy(fault, truth) &&
+  if (IsHealthy(facts.fault, truth) &&
       (!truth.alive.empty() || truth.calls_differ || truth.longest_wait > kLongestHealthyWait)) {
     verdict.breaches.emplace("bad-generator", "a job with no fault is not healthy");
   }
-  for (const SentReport& sent : reports) {
+  if (seen.divided_at) {
+    verdict.breaches.emplace(
+        "divided", "no common leader at " + std::to_string(*seen.divided_at / 1ms) + " ms");
+  }
+  for (const SentReport& sent : seen.reports) {
     for (const Finding& finding : sent.report.findings()) {
-      JudgeFinding(finding, sent.at, fault, truth, verdict);
+      JudgeFinding(finding, sent.at, facts, verdict);
     }
   }
-  JudgeWithdrawals(reports, verdict);
-  JudgeEnding(reports, fault, truth, verdict);
+  JudgeWithdrawals(seen.reports, facts.program, verdict);
+  JudgeEnding(facts, seen, verdict);
   return verdict;
+}
+
+bool Diagnosed(const Observations& seen) {
+  const auto explains = [&](const Finding* finding) {
+    const bool sees_all = finding->kind() != Finding::UNREACHABLE && finding->unseen() == 0;
+    return !finding->resolved() && (sees_all || seen.partial());
+  };
+  return std::all_of(seen.standing.begin(), seen.standing.end(), [&](const auto& node) {
+    const std::vector<const Finding*> findings = FindingsIn(node.second);
+    return std::any_of(findings.begin(), findings.end(), explains);
+  });
 }
 
 std::string FindingLine(const Finding& finding) {

@@ -14,9 +14,22 @@ struct Verdict {
   int findings = 0;
   bool guilty_named = false;
   bool proven = false;
+
+  // A stalled link made a mismatch seem to hang.
+  bool proven_too_soon = false;
 };
 
-Verdict Judge(const Fault& fault, const Truth& truth, const std::vector<SentReport>& reports);
+struct Facts {
+  const Program& program;
+  const Fault& fault;
+  const Truth& truth;
+  bool disturbed = false;
+};
+
+Verdict Judge(const Facts& facts, const Observations& seen);
+
+// Whether every running watcher has an unresolved finding, made with as full a view as can be had.
+bool Diagnosed(const Observations& seen);
 
 // Its kind and culprits as the user is shown them, and its state.
 std::string FindingLine(const pb::Finding& finding);

@@ -1,30 +1,30 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "property/generator.h"
 #include "property/tally.h"
 
 namespace hangsight::sim {
 namespace {
 
-bool ShowSeed(uint64_t seed, bool with_scripts) {
-  const Trial trial(seed);
+constexpr uint64_t kReplayEvery = 25;
+
+bool ShowSeed(uint64_t seed, Conditions conditions, bool with_scripts) {
+  const Trial trial(seed, conditions);
   std::cout << trial.Text(with_scripts);
   return trial.verdict.breaches.empty();
 }
 
-Fault::Kind FaultOf(uint64_t seed) {
-  Program program = LegalProgram(seed);
-  return InjectFault(seed, program).kind;
-}
-
-bool TallySeeds(uint64_t first, uint64_t last, const std::string& only_fault, bool lists) {
+bool TallySeeds(uint64_t first, uint64_t last, Conditions conditions, const std::string& only_fault,
+                bool lists) {
   Tally tally;
   for (uint64_t seed = first; seed <= last; ++seed) {
-    if (!only_fault.empty() && NameOf(FaultOf(seed)) != only_fault) continue;
+    if (!only_fault.empty() && NameOf(Setup(seed, conditions).fault.kind) != only_fault) continue;
     // Flushed before the trial, so that a crash shows its seed.
     if (lists) std::cout << "seed " << seed << ": " << std::flush;
-    const Trial trial(seed);
+    Trial trial(seed, conditions);
+    if (seed % kReplayEvery == 0 && Trial(seed, conditions).Text(false) != trial.Text(false)) {
+      trial.verdict.breaches.emplace("no-replay", "a second run went differently");
+    }
     tally.Add(trial);
     if (!lists) continue;
     std::cout << trial.program.size() << " ranks, " << NameOf(trial.fault.kind);
@@ -53,9 +53,12 @@ int main(int argc, char** argv) {
   std::string only_fault;
   bool with_scripts = false;
   bool lists = false;
+  bool disturbed = false;
   CLI::App app("Checks hangsight's reports on simulated jobs against what really becomes of them");
   app.add_option("first", first, "The first seed. Given alone, it is shown in full")->required();
   CLI::Option* range = app.add_option("last", last, "The last seed");
+  app.add_flag("--disturb", disturbed,
+               "Cut and delay the watchers' links, and kill and freeze them");
   app.add_flag("--scripts", with_scripts, "Show every rank's steps too")->excludes(range);
   app.add_flag("--list", lists, "Print a line for each seed")->needs(range);
   app.add_option("--fault", only_fault, "Run only the seeds with this fault")
@@ -64,7 +67,8 @@ int main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   if (*range && last < first) return app.exit(CLI::ValidationError("last", "is less than first"));
 
-  const bool passed =
-      *range ? TallySeeds(first, last, only_fault, lists) : ShowSeed(first, with_scripts);
+  const Conditions conditions = disturbed ? Conditions::kDisturbed : Conditions::kCalm;
+  const bool passed = *range ? TallySeeds(first, last, conditions, only_fault, lists)
+                             : ShowSeed(first, conditions, with_scripts);
   return passed ? 0 : 1;
 }

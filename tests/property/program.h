@@ -93,7 +93,10 @@ struct Program {
   NcclTraits nccl;
   bool static_runtime = false;  // The shim sees none of its CUDA waits and events.
 
+  bool link_stalls = false;  // One rank's own transfers stall for a moment.
+
   int size() const { return static_cast<int>(scripts.size()); }
+  int nodes() const { return (size() - 1) / ranks_per_node + 1; }
 };
 
 std::string RanksText(const Ranks& ranks);

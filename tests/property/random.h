@@ -12,7 +12,7 @@ namespace hangsight::sim {
 class Random {
  public:
   // Each purpose has its own sequence, so that a change to the watcher cannot change a seed's job.
-  enum Purpose { kProgram, kFault, kCluster, kWatchers };
+  enum Purpose { kProgram, kFault, kCluster, kWatchers, kNetwork, kDisturbances, kDelays };
 
   Random(uint64_t seed, Purpose purpose) : engine_(HashOf(seed, purpose)) {}
 

@@ -23,6 +23,10 @@ void Tally::Add(const Trial& trial) {
   row.named += trial.verdict.guilty_named;
   row.proven += trial.verdict.proven && !trial.truth.doomed.empty();
   row.single += trial.verdict.findings == 1;
+  hung_with_loss_ += !trial.truth.waiting.empty() && !trial.seen.lost.empty();
+  stranded_ += trial.seen.stranded;
+  proven_too_soon_ += trial.verdict.proven_too_soon;
+  slowest_election_ = std::max(slowest_election_, {trial.seen.slowest_election, trial.seed});
   for (const auto& [rule, detail] : trial.verdict.breaches) {
     Failures& failures = failures_[{rule, trial.fault.kind}];
     ++failures.count;
@@ -42,6 +46,12 @@ std::string Tally::Text() const {
                         Share(row.single, row.reported), Share(row.proven, row.doomed));
   }
   text += "named and single are shares of the reported jobs, and proven of the doomed.\n";
+  text += fmt::format("longest time without a common leader: {} ms, with seed {}\n",
+                      slowest_election_.first / 1ms, slowest_election_.second);
+  text += fmt::format("hung jobs in which a rank's evidence was lost: {}\n", hung_with_loss_);
+  text += fmt::format("jobs whose watchers had no address to meet at: {}\n", stranded_);
+  text +=
+      fmt::format("mismatches proven during a stall, and then completed: {}\n", proven_too_soon_);
   for (const auto& [key, failures] : failures_) {
     text += fmt::format("FAILED {:16}{:15}{:5}, smallest seeds:", key.first, NameOf(key.second),
                         failures.count);

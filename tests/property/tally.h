@@ -31,6 +31,10 @@ class Tally {
     std::multimap<int, uint64_t> smallest;  // Seeds, by the size of their jobs.
   };
 
+  std::pair<Duration, uint64_t> slowest_election_;  // With its seed.
+  int hung_with_loss_ = 0;
+  int stranded_ = 0;
+  int proven_too_soon_ = 0;
   std::array<Row, Fault::kKinds> rows_;
   std::map<std::pair<std::string, Fault::Kind>, Failures> failures_;
 };

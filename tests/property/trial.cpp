@@ -16,39 +16,64 @@ constexpr Duration kLastWord = 2s;
 // A call gets the time that its bytes take at 100 MB/s, and the largest has 64 x 32 MiB.
 constexpr Duration kLongestTransfer = 22s;
 
-std::vector<SentReport> Watch(const Program& program, uint64_t seed, const Truth& truth) {
+Program JobOf(uint64_t seed, Conditions conditions) {
+  Program program = LegalProgram(seed);
+  if (conditions == Conditions::kDisturbed) AddDelays(seed, program);
+  return program;
+}
+
+Observations Watch(const Program& program, uint64_t seed, const Truth& truth,
+                   const std::vector<Disturbance>& disturbances) {
   Timeline timeline;
-  Watchers watchers(program, seed, timeline);
+  Watchers watchers(program, seed, timeline, disturbances);
   Cluster cluster(program, seed, timeline, watchers);
   const Instant until = truth.still_at + (truth.alive.empty() ? kLastWord : kTimeToReport);
-  timeline.RunUntil(until);
-  if (watchers.reports().empty() && !truth.waiting.empty()) {
+  timeline.RunUntil(disturbances.empty() ? until
+                                         : std::max(until, CalmAt(disturbances) + kTimeToRecover));
+  if (truth.waiting.empty()) return watchers.Observe();
+  // A silence is reported only when it has lasted.
+  if (!disturbances.empty() && watchers.Observe().partial()) {
+    timeline.RunUntil(timeline.now() + kPatience);
+  }
+  // Disturbed watchers get time for a transfer only where calm ones need it too.
+  if (!Diagnosed(watchers.Observe()) &&
+      (disturbances.empty() || Watch(program, seed, truth, {}).first_report_at() > until)) {
     timeline.RunUntil(until + kLongestTransfer);
   }
-  return watchers.reports();
+  return watchers.Observe();
 }
 
 }  // namespace
 
-Trial::Trial(uint64_t seed)
-    : seed(seed),
-      program(LegalProgram(seed)),
-      fault(InjectFault(seed, program)),
-      truth(RunToTheEnd(program, fault, seed)),
-      reports(Watch(program, seed, truth)),
-      verdict(Judge(fault, truth, reports)) {}
+Setup::Setup(uint64_t seed, Conditions conditions)
+    : legal(JobOf(seed, conditions)), program(legal), fault(InjectFault(seed, program)) {}
+
+Trial::Trial(uint64_t seed, Conditions conditions)
+    : Setup(seed, conditions), seed(seed), truth(RunToTheEnd(program, fault, seed)) {
+  if (conditions == Conditions::kDisturbed) {
+    disturbances = RandomDisturbances(seed, program.nodes(), truth.still_at);
+  }
+  seen = Watch(program, seed, truth, disturbances);
+  verdict = Judge({program, fault, truth, !disturbances.empty()}, seen);
+}
 
 std::string Trial::Text(bool with_scripts) const {
   std::ostringstream out;
   out << "== job\n" << LayoutText(program) << (with_scripts ? ScriptsText(program) : "");
-  out << "== fault\n" << FaultText(fault, LegalProgram(seed), program);
+  out << "== fault\n" << FaultText(fault, legal, program);
   out << "== oracle\n" << TruthText(truth);
-  std::map<uint64_t, std::string> shown;
-  for (const SentReport& sent : reports) {
+  out << "== watchers\n";
+  for (const auto& [at, event] : seen.events)
+    out << "  at " << at / 1ms << " ms: " << event << '\n';
+  out << "  in the end they have lost ranks: " << RanksText(seen.lost)
+      << (seen.stranded ? "; they cannot find each other\n" : "\n");
+  std::map<std::pair<uint64_t, uint64_t>, std::string> shown;
+  for (const SentReport& sent : seen.reports) {
     for (const pb::Finding& finding : sent.report.findings()) {
       const std::string text = FindingLine(finding) + '\n' + FindingText(finding);
-      if (std::exchange(shown[finding.id()], text) == text) continue;
-      out << "== at " << sent.at / 1ms << " ms: " << text;
+      if (std::exchange(shown[{sent.report.id(), finding.id()}], text) == text) continue;
+      out << "== at " << sent.at / 1ms << " ms, in report " << sent.report.id() % 1000 << ": "
+          << text;
     }
   }
   out << "== verdict\n" << (verdict.breaches.empty() ? "passed\n" : "");

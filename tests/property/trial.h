@@ -4,18 +4,30 @@
 
 namespace hangsight::sim {
 
-// All that one seed gives.
-struct Trial {
-  explicit Trial(uint64_t seed);
+// A seed gives another job and fault in each.
+enum class Conditions { kCalm, kDisturbed };
 
-  // The job, the fault, the truth, each finding whenever it changed, and the verdict.
+// A job with its fault, and the job as it was before.
+struct Setup {
+  Setup(uint64_t seed, Conditions conditions);
+
+  Program legal;
+  Program program;
+  Fault fault;
+};
+
+// All that one seed gives.
+struct Trial : Setup {
+  Trial(uint64_t seed, Conditions conditions);
+
+  // The job, the fault, the truth, the watchers' doings, each finding whenever it changed, and the
+  // verdict.
   std::string Text(bool with_scripts) const;
 
   uint64_t seed;
-  Program program;
-  Fault fault;
   Truth truth;
-  std::vector<SentReport> reports;
+  std::vector<Disturbance> disturbances;
+  Observations seen;
   Verdict verdict;
 };
 

@@ -1,186 +1,201 @@
 #include "property/watchers.h"
 
 #include <csignal>
+#include <numeric>
 
 namespace hangsight::sim {
 namespace {
 
-// As in the shim's poller and in the watcher.
+// As in the shim.
 constexpr Duration kBusyPoll = 10ms;
 constexpr Duration kIdlePoll = 25ms;
-constexpr Duration kTick = 40ms;
-constexpr Duration kHurriedTick = 5ms;
-constexpr Duration kHurryTime = 200ms;
-constexpr Duration kLinger = 150ms;
-constexpr Duration kLongestLingerForPulls = 1s;
+constexpr Duration kRestartPause = 20ms;
 
 // A loaded host now and then keeps the poller off its cores for this long.
 constexpr Duration kLongestPollLag = 300ms;
 
-constexpr int kFirstPid = 4000;
+// Of a watcher, whose executable may be on a network filesystem.
+constexpr Duration kSlowestStart = 1s;
+
+constexpr Duration kCheckInterval = 50ms;
 
 }  // namespace
 
-Watchers::Watchers(const Program& program, uint64_t seed, Timeline& timeline)
+Watchers::Watchers(const Program& program, uint64_t seed, Timeline& timeline,
+                   const std::vector<Disturbance>& disturbances)
     : program_(program),
       timeline_(timeline),
+      disturbances_(disturbances),
       random_(seed, Random::kWatchers),
-      longest_delay_(random_.OneOf<Duration>({1ms, 10ms, 60ms})),
-      processes_(program.size()),
-      nodes_((program.size() - 1) / program.ranks_per_node + 1),
-      leader_(
-          Patience(kPatience), [](pb::Report& report) { report.set_name("simulated"); },
-          std::bind_front(&Watchers::SendToFollower, this)) {
-  for (Node& node : nodes_) node.clock_offset = 1h + random_.UpTo(1000h);
+      network_(seed, timeline, disturbances),
+      shims_(program.size()) {
+  for (int number = 0; number < program.nodes(); ++number) {
+    nodes_.push_back({{.number = number, .clock_offset = 1h + random_.UpTo(1000h)}});
+  }
+  for (int rank = 0; rank < program.size(); ++rank) shims_[rank].rank = rank;
+  for (const Disturbance& one : disturbances) timeline.At(one.from, [this, &one] { Strike(one); });
+  CheckLeaders();
 }
 
 void Watchers::OnEnter(int rank, const Step& step) {
-  Process& process = processes_[rank];
-  process.frozen = step.kind == Step::kFreeze;
-  if (!process.writer && step.kind == Step::kCreate) StartProcess(rank);
-  if (!process.writer) return;
-  process.writer->Enter(step, ClockOf(NodeOf(rank)));
-  for (const Call& call : step.calls) NodeOf(rank).sites.insert(call.site);
+  Shim& shim = shims_[rank];
+  shim.frozen = step.kind == Step::kFreeze;
+  if (!shim.writer && step.kind == Step::kCreate) StartShim(shim);
+  if (!shim.writer) return;
+  const bool has_id = step.kind == Step::kCreate && step.calls[0].signature.op == Op::kInit;
+  shim.writer->Enter(step, has_id ? StampOf(step.communicator, shim) : Contact(), ClockOf(rank));
+  for (const Call& call : step.calls) NodeOf(rank).host.sites.insert(call.site);
 }
 
 void Watchers::OnReturn(int rank, const Step& step, Marks marks) {
-  Process& process = processes_[rank];
-  if (process.writer) process.writer->Return(step, marks, ClockOf(NodeOf(rank)));
+  Shim& shim = shims_[rank];
+  if (shim.writer) shim.writer->Return(step, marks, ClockOf(rank));
 }
 
 void Watchers::OnDeparture(int rank, std::optional<int> status) {
-  Process& process = processes_[rank];
-  Node& node = NodeOf(rank);
-  process.alive = false;
-  if (!process.writer) return;
+  Shim& shim = shims_[rank];
+  shim.alive = false;
+  if (!shim.writer) return;
   pb::Departure departure;
   if (status) {
-    process.writer->Exit(*status, ClockOf(node));
+    shim.writer->Exit(*status, ClockOf(rank));
   } else if (random_.Percent(70)) {
     // Otherwise the launcher was quicker to ask the kernel.
     departure.set_signal(SIGKILL);
   }
-  timeline_.After(random_.UpTo(20ms), [this, &process, &node, departure] {
-    process.log->Depart(departure, ClockOf(node));
-    node.needed_at = node.departed_at = timeline_.now();
-    Tick(node);
-  });
+  if (shim.listener != nullptr) network_.Release(*shim.listener);
+  WatcherProcess* watcher = NodeOf(rank).watcher;
+  if (watcher != nullptr && watcher->attached(shim)) watcher->OnDeparture(shim, departure);
 }
 
-void Watchers::StartProcess(int rank) {
-  Process& process = processes_[rank];
-  Node& node = NodeOf(rank);
-  process.writer.emplace(program_, rank);
-  process.log =
-      &node.logs.emplace_back(random_.Bits(), kFirstPid + rank, process.writer->journal());
-  if (!node.follower) StartWatcher(node);
-  PollMarks(rank);
+void Watchers::StartShim(Shim& shim) {
+  shim.id = random_.Bits();
+  shim.writer.emplace(program_, shim.rank);
+  Attach(shim);
+  PollMarks(shim);
 }
 
-void Watchers::PollMarks(int rank) {
-  Process& process = processes_[rank];
-  if (!process.alive) return;
-  const bool busy = !process.frozen && process.writer->Poll(ClockOf(NodeOf(rank)));
+void Watchers::PollMarks(Shim& shim) {
+  if (!shim.alive) return;
+  const bool busy = !shim.frozen && shim.writer->Poll(ClockOf(shim.rank));
   const Duration lag = random_.UpTo(random_.Percent(1) ? kLongestPollLag : 2ms);
-  timeline_.After((busy ? kBusyPoll : kIdlePoll) + lag, [this, rank] { PollMarks(rank); });
+  timeline_.After((busy ? kBusyPoll : kIdlePoll) + lag, [this, &shim] { PollMarks(shim); });
 }
 
-void Watchers::StartWatcher(Node& node) {
-  pb::Node identity;
-  identity.set_id(random_.Bits());
-  identity.set_host("node" + std::to_string(&node - nodes_.data()));
-  node.link = by_link_.size();
-  by_link_.push_back(&node);
-  node.follower.emplace(identity, Patience(kPatience), node.logs,
-                        std::bind_front(&Watchers::SendToLeader, this, std::ref(node)),
-                        std::bind_front(&Watchers::Annotate, this, std::cref(node)));
-  timeline_.After(random_.UpTo(kTick), [this, &node] {
-    for (ProcessLog& log : node.logs) log.Read(ClockOf(node));
-    node.follower->Attach(ClockOf(node));
-    node.attached = true;
-    TickUntilFinished(node);
-  });
-}
-
-void Watchers::TickUntilFinished(Node& node) {
-  Tick(node);
-  if (Finished(node)) {
-    node.attached = false;
-    node.follower.reset();
-    return Deliver(node.up_at, node.link, [this, link = node.link] {
-      leader_.OnFollowerLost(link, ClockOf(*by_link_[kSelf]));
-    });
-  }
-  const Duration tick = timeline_.now() - node.departed_at < kHurryTime ? kHurriedTick : kTick;
-  timeline_.After(tick + random_.UpTo(2ms), [this, &node] { TickUntilFinished(node); });
-}
-
-void Watchers::Tick(Node& node) {
-  if (!node.attached) return;
-  const Instant now = ClockOf(node);
-  for (ProcessLog& log : node.logs) log.Read(now);
-  node.follower->Tick(now);
-  if (node.link == kSelf) leader_.Tick({}, now);
-}
-
-// The leader's watcher stays to the end, since no election is simulated.
-bool Watchers::Finished(const Node& node) const {
-  const auto departed = [](const ProcessLog& log) { return log.departure().has_value(); };
-  return node.link != kSelf && timeline_.now() - node.needed_at > kLinger &&
-         std::all_of(node.logs.begin(), node.logs.end(), departed);
-}
-
-void Watchers::Annotate(const Node& node, const pb::Pull& pull, pb::Node& reply) const {
-  for (pb::Process& process : *reply.mutable_processes()) {
-    process.set_stopped(processes_[process.pid() - kFirstPid].frozen);
-    if (std::count(pull.inspect().begin(), pull.inspect().end(), process.id()) > 0) {
-      process.mutable_inspection()->set_unavailable("a simulated rank has no stack");
+// The first member to come has made the id.
+Contact Watchers::StampOf(int communicator, Shim& shim) {
+  Contact& stamp = stamps_[communicator];
+  if (stamp.valid()) return stamp;
+  if (shim.contacts_current && shim.contacts.own.valid()) return stamp = shim.contacts.own;
+  if (shim.listener == nullptr) {
+    const Node& node = NodeOf(shim.rank);
+    shim.listener = &network_.Listen(node.host.number);
+    if (node.watcher != nullptr && node.watcher->attached(shim)) {
+      node.watcher->TakeListener(*shim.listener);
     }
   }
-  if (!pull.details()) return;
-  for (const uint64_t id : node.sites) {
-    pb::Site& site = *reply.add_sites();
-    site.set_id(id);
-    pb::Frame& frame = *site.add_frames();
-    frame.set_function("main");
-    frame.set_file("train.py");
-    frame.set_line(static_cast<int32_t>(id));
+  return stamp = shim.listener->contact;
+}
+
+void Watchers::Attach(Shim& shim) {
+  Node& node = NodeOf(shim.rank);
+  if (!shim.alive || shim.frozen) return;
+  if (node.watcher == nullptr) {
+    const auto on_event = [this, &node](const std::string& text) {
+      seen_.events.emplace(timeline_.now(),
+                           "node " + std::to_string(node.host.number) + ' ' + text);
+    };
+    node.watcher = &watchers_.emplace_back(
+        node.host, timeline_, network_, random_,
+        WatcherProcess::Handlers{std::bind_front(&Watchers::OnReport, this), on_event,
+                                 [this, &node] { OnWatcherEnded(node); }});
+    changed_at_ = timeline_.now();
+  }
+  if (!node.watcher->attached(shim)) node.watcher->Attach(shim);
+}
+
+void Watchers::OnWatcherEnded(Node& node) {
+  node.watcher = nullptr;
+  changed_at_ = timeline_.now();
+  const Duration pause = kRestartPause + random_.UpTo(random_.Percent(10) ? kSlowestStart : 0ms);
+  for (Shim& shim : shims_) {
+    if (&NodeOf(shim.rank) != &node || !shim.writer) continue;
+    shim.contacts_current = false;
+    const Duration lag = random_.UpTo(random_.Percent(10) ? kLongestPollLag : 5ms);
+    timeline_.After(pause + lag, [this, &shim] { Attach(shim); });
   }
 }
 
-void Watchers::Deliver(Instant& last_arrival, LinkId link, std::function<void()> arrive) {
-  const Duration delay = link == kSelf ? 0ms : random_.UpTo(longest_delay_);
-  last_arrival = std::max(last_arrival, timeline_.now() + delay);
-  timeline_.At(last_arrival, std::move(arrive));
-}
-
-void Watchers::SendToLeader(Node& node, const pb::Message& message) {
-  if (node.link == kSelf) return leader_.OnMessage(kSelf, message, ClockOf(node));
-  Deliver(node.up_at, node.link, [this, link = node.link, message] {
-    const Instant now = ClockOf(*by_link_[kSelf]);
-    leader_.OnMessage(link, message, now);
-    if (message.digest().has_left() || message.digest().look()) leader_.Tick({}, now);
-  });
-}
-
-void Watchers::SendToFollower(LinkId link, const pb::Message& message) {
-  if (message.has_report()) {
-    const pb::Report& report = message.report();
-    const bool known = std::any_of(reports_.begin(), reports_.end(), [&](const SentReport& sent) {
-      return sent.report.id() == report.id() && sent.report.revision() == report.revision();
-    });
-    if (!known) reports_.push_back({timeline_.now(), report});
+void Watchers::OnReport(const pb::Report& report) {
+  if (reports_seen_.insert(report.SerializeAsString()).second) {
+    seen_.reports.push_back({timeline_.now(), report});
   }
-  // Followers keep the rest only for a next leader.
-  if (!message.has_pull()) return;
-  Node& node = *by_link_.at(link);
-  Deliver(node.down_at, link, [this, &node, link, pull = message.pull()] {
-    if (!node.attached || node.link != link) return;
-    for (ProcessLog& log : node.logs) log.Read(ClockOf(node));
-    node.follower->OnPull(pull, ClockOf(node));
-    node.needed_at = std::max(node.needed_at,
-                              std::min(timeline_.now(), node.departed_at + kLongestLingerForPulls));
-  });
+}
+
+void Watchers::Strike(const Disturbance& disturbance) {
+  seen_.events.emplace(timeline_.now(), DisturbanceText(disturbance));
+  for (const Node& node : nodes_) {
+    if (node.watcher == nullptr) continue;
+    if (disturbance.at_leader ? !node.watcher->leads()
+                              : !disturbance.hosts.contains(node.host.number)) {
+      continue;
+    }
+    if (disturbance.kind == Disturbance::kFreeze) node.watcher->FreezeUntil(disturbance.until);
+    if (disturbance.kind == Disturbance::kCrash) node.watcher->Crash();
+  }
+}
+
+void Watchers::CheckLeaders() {
+  timeline_.After(kCheckInterval, [this] { CheckLeaders(); });
+  std::set<int> leaders;
+  for (const Node& node : nodes_) {
+    if (node.watcher != nullptr) leaders.insert(node.watcher->follows());
+  }
+  if (leaders.empty()) return;
+  const int leader = *leaders.begin();
+  if (leaders.size() == 1 && leader >= 0 && nodes_[leader].watcher != nullptr) return;
+  if (!Acquainted()) changed_at_ = timeline_.now();
+  Instant calm_at = changed_at_;
+  for (const Disturbance& one : disturbances_) {
+    if (one.from <= timeline_.now()) calm_at = std::max(calm_at, one.until);
+  }
+  const Duration taken = timeline_.now() - calm_at;
+  seen_.slowest_election = std::max(seen_.slowest_election, taken);
+  if (taken > kTimeToRecover - kCheckInterval && !seen_.divided_at)
+    seen_.divided_at = timeline_.now();
+}
+
+// Whether the running watchers could all meet, if each node remembered all that it was ever told.
+bool Watchers::Acquainted() const {
+  std::vector<int> group(nodes_.size());
+  std::iota(group.begin(), group.end(), 0);
+  for (const Node& node : nodes_) {
+    if (node.watcher == nullptr) continue;
+    for (const int port : node.host.ports_heard_of) {
+      const int joined = group[network_.HostAt(port).value_or(node.host.number)];
+      std::replace(group.begin(), group.end(), joined, +group[node.host.number]);
+    }
+  }
+  std::set<int> groups;
+  for (const Node& node : nodes_) {
+    if (node.watcher != nullptr) groups.insert(group[node.host.number]);
+  }
+  return groups.size() <= 1;
+}
+
+Observations Watchers::Observe() const {
+  Observations seen = seen_;
+  seen.stranded = !Acquainted();
+  for (const Shim& shim : shims_) {
+    if (shim.writer) seen.lost.insert(shim.rank);
+  }
+  for (const WatcherProcess& watcher : watchers_) {
+    if (!watcher.running()) continue;
+    std::vector<pb::Report>& reports = seen.standing[watcher.host()];
+    for (const auto& [id, report] : watcher.reports()) reports.push_back(report);
+    std::erase_if(seen.lost, [&](int rank) { return watcher.knows(shims_[rank]); });
+  }
+  return seen;
 }
 
 }  // namespace hangsight::sim

@@ -1,75 +1,85 @@
-// The product's journal readers, followers and leader, on simulated nodes, links and clocks.
+// The shims and watchers of a simulated job, and what a user would see of them.
 #pragma once
 
-#include "property/journal_writer.h"
-#include "watcher/follower.h"
-#include "watcher/leader.h"
+#include "property/watcher_process.h"
 
 namespace hangsight::sim {
+
+// The watchers have this long, after a disturbance or after one of them starts or leaves, to agree
+// on a leader and to diagnose.
+inline constexpr Duration kTimeToRecover = 5s;
 
 struct SentReport {
   Instant at{};
   pb::Report report;
 };
 
+struct Observations {
+  // Every revision that any watcher was sent.
+  std::vector<SentReport> reports;
+  // What watchers did, and what was done to them.
+  std::multimap<Instant, std::string> events;
+
+  // When they first had no common leader, though they had had the time to find one.
+  std::optional<Instant> divided_at;
+  // The longest that they took.
+  Duration slowest_election{};
+
+  // In the end, for each node whose watcher runs: the last that it was sent of each report.
+  std::map<int, std::vector<pb::Report>> standing;
+  // Ranks whose journal or will no running watcher has been given.
+  Ranks lost;
+  // Some nodes have never heard of an address at which the others still listen, nor they of theirs.
+  bool stranded = false;
+
+  bool partial() const { return !lost.empty() || stranded; }
+  Instant first_report_at() const { return reports.empty() ? Instant::max() : reports[0].at; }
+};
+
 class Watchers : public Observer {
  public:
-  Watchers(const Program& program, uint64_t seed, Timeline& timeline);
+  Watchers(const Program& program, uint64_t seed, Timeline& timeline,
+           const std::vector<Disturbance>& disturbances);
 
   void OnEnter(int rank, const Step& step) override;
   void OnReturn(int rank, const Step& step, Marks marks) override;
   void OnDeparture(int rank, std::optional<int> status) override;
 
-  // Every revision that the leader has sent to anybody.
-  const std::vector<SentReport>& reports() const { return reports_; }
+  // Up to now.
+  Observations Observe() const;
 
  private:
-  struct Process {
-    std::optional<JournalWriter> writer;  // From its first NCCL call.
-    ProcessLog* log = nullptr;
-    bool alive = true;
-    bool frozen = false;
-  };
-
   struct Node {
-    Duration clock_offset{};
-    std::list<ProcessLog> logs;
-    std::optional<Follower> follower;  // While its watcher runs.
-    LinkId link = kSelf;
-    bool attached = false;
-    std::set<uint64_t> sites;
-    Instant departed_at = Instant::min() / 2;
-    Instant needed_at{};
-    // When the last message in each direction arrives. None overtakes another.
-    Instant up_at{};
-    Instant down_at{};
+    Host host;
+    WatcherProcess* watcher = nullptr;  // While one runs.
   };
 
   Node& NodeOf(int rank) { return nodes_[rank / program_.ranks_per_node]; }
-  Instant ClockOf(const Node& node) const { return timeline_.now() + node.clock_offset; }
+  Instant ClockOf(int rank) { return timeline_.now() + NodeOf(rank).host.clock_offset; }
 
-  void StartProcess(int rank);
-  void PollMarks(int rank);
+  void StartShim(Shim& shim);
+  void PollMarks(Shim& shim);
+  Contact StampOf(int communicator, Shim& shim);
 
-  void StartWatcher(Node& node);
-  void TickUntilFinished(Node& node);
-  void Tick(Node& node);
-  bool Finished(const Node& node) const;
-  void Annotate(const Node& node, const pb::Pull& pull, pb::Node& reply) const;
-
-  void Deliver(Instant& last_arrival, LinkId link, std::function<void()> arrive);
-  void SendToLeader(Node& node, const pb::Message& message);
-  void SendToFollower(LinkId link, const pb::Message& message);
+  void Attach(Shim& shim);
+  void OnWatcherEnded(Node& node);
+  void OnReport(const pb::Report& report);
+  void Strike(const Disturbance& disturbance);
+  void CheckLeaders();
+  bool Acquainted() const;
 
   const Program& program_;
   Timeline& timeline_;
+  const std::vector<Disturbance>& disturbances_;
   Random random_;
-  const Duration longest_delay_;
-  std::vector<Process> processes_;
+  Network network_;
+  std::vector<Shim> shims_;
   std::vector<Node> nodes_;
-  std::vector<Node*> by_link_;  // The first to start leads.
-  Leader leader_;
-  std::vector<SentReport> reports_;
+  std::list<WatcherProcess> watchers_;  // With those that have ended.
+  std::map<int, Contact> stamps_;       // By communicator.
+  Instant changed_at_{};                // When a watcher last started or ended.
+  std::set<std::string> reports_seen_;
+  Observations seen_;
 };
 
 }  // namespace hangsight::sim

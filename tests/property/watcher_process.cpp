@@ -1,0 +1,262 @@
+#include "property/watcher_process.h"
+
+#include <utility>
+
+#include "net/link.h"
+
+namespace hangsight::sim {
+namespace {
+
+pb::Node NewIdentity(const Host& host, Random& random) {
+  pb::Node identity;
+  identity.set_id(random.Bits() | 1);
+  identity.set_host("node" + std::to_string(host.number));
+  return identity;
+}
+
+}  // namespace
+
+WatcherProcess::WatcherProcess(Host& host, Timeline& timeline, sim::Network& network,
+                               Random& random, Handlers handlers)
+    : host_(host),
+      timeline_(timeline),
+      network_(network),
+      random_(random),
+      handlers_(std::move(handlers)),
+      identity_(NewIdentity(host, random)),
+      membership_(identity_.id(), *this),
+      roles_(identity_, Patience(kPatience), membership_, logs_,
+             {.send = std::bind_front(&WatcherProcess::Send, this),
+              .post =
+                  [this](Roles::Action action) {
+                    After(0ms, [this, action = std::move(action)] { action(Now()); });
+                  },
+              .on_pull =
+                  [this](Instant now) {
+                    Refresh();
+                    pace_.OnPull(now);
+                  },
+              .on_report =
+                  [this](const pb::Report& report) {
+                    handlers_.on_report(reports_[report.id()] = report);
+                  },
+              .on_coverage = [](const pb::Coverage&) {},
+              .annotate = std::bind_front(&WatcherProcess::Annotate, this),
+              .name =
+                  [this](pb::Report& report) {
+                    report.set_name(std::to_string(timeline_.now() / 1s));
+                  }}),
+      pace_(Now()) {
+  ScheduleTick(random.UpTo(20ms));
+}
+
+void WatcherProcess::Run(std::function<void()> action) {
+  if (!running_) return;
+  if (timeline_.now() < thaws_at_ || !frozen_.empty()) return frozen_.push_back(std::move(action));
+  action();
+}
+
+void WatcherProcess::After(Duration delay, std::function<void()> action) {
+  timeline_.After(delay, [this, action = std::move(action)] { Run(action); });
+}
+
+void WatcherProcess::FreezeUntil(Instant end) {
+  thaws_at_ = std::max(thaws_at_, end);
+  timeline_.At(end, [this] {
+    if (!running_ || timeline_.now() < thaws_at_) return;
+    std::vector<std::function<void()>> due = std::exchange(frozen_, {});
+    // The tick that fell due can come before, among or after the messages that wait.
+    ++ticks_;
+    due.insert(due.begin() + random_.Below(due.size() + 1), [this] { Tick(); });
+    for (std::function<void()>& action : due) Run(std::move(action));
+  });
+}
+
+void WatcherProcess::Attach(Shim& shim) {
+  shims_[shim.rank] = &shim;
+  known_.insert(shim.id);
+  Run([this, &shim] {
+    logs_.emplace_back(shim.id, kFirstPid + shim.rank, shim.writer->journal());
+  });
+  if (shim.listener != nullptr) TakeListener(*shim.listener);
+  Run([this, contacts = shim.contacts] {
+    if (Listener* former = contacts.own.valid() ? network_.ListenAgain(contacts.own) : nullptr) {
+      Listen(*former);
+    }
+    for (const Contact& peer : contacts.peers) Learn(peer);
+  });
+}
+
+void WatcherProcess::TakeListener(Listener& listener) {
+  ++listener.holders;
+  Listen(listener);
+}
+
+void WatcherProcess::OnDeparture(const Shim& shim, const pb::Departure& departure) {
+  After(random_.UpTo(20ms), [this, &shim, departure] {
+    for (ProcessLog& log : logs_) {
+      if (log.id() == shim.id) log.Depart(departure, Now());
+    }
+    shims_.erase(shim.rank);
+    pace_.OnDeparture(Now());
+    ScheduleTick(0ms);
+  });
+}
+
+void WatcherProcess::ScheduleTick(Duration delay) {
+  After(delay, [this, tick = ++ticks_] {
+    if (tick == ticks_) Tick();
+  });
+}
+
+void WatcherProcess::Tick() {
+  const Instant now = Now();
+  ScheduleTick(pace_.NextTick(now) + random_.UpTo(2ms));
+  Refresh();
+  membership_.Tick(now);
+  roles_.Tick(now);
+  NoteLeader();
+  ShareContacts();
+  if (!shims_.empty()) pace_.OnAlive(now);
+  if (pace_.Finished(roles_.busy(now) ? Pace::Errand::kTalking : Pace::Errand::kNone, now)) {
+    handlers_.on_event("leaves");
+    End(/*abruptly=*/false);
+  }
+}
+
+void WatcherProcess::Refresh() {
+  for (ProcessLog& log : logs_) log.Read(Now());
+  for (const Contact& contact : stamps_.NewIn(logs_)) Learn(contact);
+}
+
+void WatcherProcess::ShareContacts() {
+  control::Contacts contacts;
+  if (!listeners_.empty()) contacts.own = listeners_.front()->contact;
+  const std::vector<Contact> peers = membership_.Acquaintances();
+  std::copy_n(peers.begin(), std::min(peers.size(), contacts.peers.size()), contacts.peers.begin());
+  for (const auto& [rank, shim] : shims_) {
+    if (shim->frozen) continue;
+    shim->contacts = contacts;
+    shim->contacts_current = true;
+  }
+}
+
+void WatcherProcess::NoteLeader() {
+  const int host = leads() ? host_.number : links_.at(membership_.leader_link()).socket->peer->host;
+  if (std::exchange(leader_host_, host) == host) return;
+  handlers_.on_event(leads() ? "leads" : "follows node " + std::to_string(host));
+}
+
+void WatcherProcess::NoteContents(const pb::Message& message) {
+  for (const pb::Process& process : message.will().processes()) known_.insert(process.id());
+  const auto note = [this](const pb::Address& address) {
+    if (!address.ip().empty()) host_.ports_heard_of.insert(static_cast<int>(address.port()));
+  };
+  note(message.beacon().own());
+  note(message.beacon().leader_address());
+  for (const pb::Address& address : message.beacon().successors()) note(address);
+}
+
+void WatcherProcess::Annotate(const pb::Pull& pull, pb::Node& reply) const {
+  for (pb::Process& process : *reply.mutable_processes()) {
+    const auto shim = shims_.find(process.pid() - kFirstPid);
+    process.set_stopped(shim != shims_.end() && shim->second->frozen);
+    if (std::count(pull.inspect().begin(), pull.inspect().end(), process.id()) > 0) {
+      process.mutable_inspection()->set_unavailable("a simulated rank has no stack");
+    }
+  }
+  if (!pull.details()) return;
+  for (const uint64_t id : host_.sites) {
+    pb::Site& site = *reply.add_sites();
+    site.set_id(id);
+    pb::Frame& frame = *site.add_frames();
+    frame.set_function("main");
+    frame.set_file("train.py");
+    frame.set_line(static_cast<int32_t>(id));
+  }
+}
+
+void WatcherProcess::Crash() {
+  handlers_.on_event("is killed");
+  End(/*abruptly=*/random_.Percent(50));
+}
+
+void WatcherProcess::End(bool abruptly) {
+  running_ = false;
+  for (const auto& [id, link] : links_) {
+    abruptly ? network_.Abort(*link.socket) : network_.Close(*link.socket);
+  }
+  for (Listener* listener : listeners_) {
+    listener->accept = nullptr;
+    network_.Release(*listener);
+  }
+  handlers_.on_end();
+}
+
+void WatcherProcess::Listen(Listener& listener) {
+  listeners_.push_back(&listener);
+  network_.Serve(listener, [this](Socket& socket) {
+    const LinkId link = Adopt(socket);
+    Run([this, &socket] { network_.Send(socket, {Packet::kGreeting}); });
+    network_.Read(socket, std::bind_front(&WatcherProcess::OnPacket, this, link));
+  });
+}
+
+void WatcherProcess::Learn(const Contact& contact) {
+  if (contact.valid()) host_.ports_heard_of.insert(contact.port);
+  const auto ours = [&](const Listener* listener) { return listener->contact == contact; };
+  if (std::none_of(listeners_.begin(), listeners_.end(), ours)) membership_.Learn(contact, Now());
+}
+
+LinkId WatcherProcess::Adopt(Socket& socket) {
+  links_[++last_link_] = {&socket};
+  return last_link_;
+}
+
+LinkId WatcherProcess::Dial(const Contact& contact) {
+  Socket& socket = network_.Connect(host_.number, contact);
+  const LinkId link = Adopt(socket);
+  network_.Read(socket, std::bind_front(&WatcherProcess::OnPacket, this, link));
+  After(hangsight::Link::kHandshakeTime, [this, link] {
+    if (links_.contains(link) && !links_.at(link).open) Fail(link, /*refused=*/false);
+  });
+  return link;
+}
+
+void WatcherProcess::Open(LinkId link) {
+  links_.at(link).open = true;
+  if (listeners_.empty()) Listen(network_.Listen(host_.number));
+  membership_.OnOpen(link, listeners_.front()->contact, Now());
+}
+
+void WatcherProcess::OnPacket(LinkId link, const Packet& packet) {
+  Run([this, link, packet] {
+    if (!links_.contains(link)) return;
+    if (packet.kind == Packet::kGreeting) return Open(link);
+    // A link that ends before the greeting is taken for a refusal.
+    if (packet.kind == Packet::kEnd) return Fail(link, /*refused=*/!links_.at(link).open);
+    // The end that accepted takes the other for a watcher at its first beacon.
+    if (!links_.at(link).open) Open(link);
+    NoteContents(*packet.message);
+    membership_.OnMessage(link, *packet.message, Now());
+    roles_.OnMessage(link, *packet.message, Now());
+  });
+}
+
+void WatcherProcess::Fail(LinkId link, bool refused) {
+  Close(link);
+  membership_.OnClosed(link, refused, Now());
+}
+
+void WatcherProcess::Send(LinkId link, const pb::Message& message) {
+  if (!links_.contains(link)) return;
+  network_.Send(*links_.at(link).socket,
+                {Packet::kMessage, std::make_shared<pb::Message>(message)});
+}
+
+void WatcherProcess::Close(LinkId link) {
+  if (const auto closed = links_.extract(link)) network_.Close(*closed.mapped().socket);
+  After(0ms, [this, link] { roles_.OnClosed(link, Now()); });
+}
+
+}  // namespace hangsight::sim
