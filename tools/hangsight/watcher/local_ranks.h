@@ -23,8 +23,9 @@ class LocalRanks {
     // The result is kept for as long as the process that brought the listener.
     std::function<Subscription(const Contact&, int socket)> on_listener;
     std::function<void(const Contact&)> on_contact;  // Somewhere that another watcher listens.
-    std::function<void(const Contact&)> on_former_contact;  // Where our predecessor listened.
     std::function<void()> on_departure;
+    // Where our predecessor listened.
+    std::function<void(const Contact&)> on_former_contact = [](const Contact&) {};
   };
 
   // Takes `listener` over.

@@ -41,12 +41,12 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
       ranks_(loop, listener,
              {.on_listener = std::bind_front(&Mesh::ListenAndShare, &mesh_),
               .on_contact = [this](const Contact& contact) { mesh_.Learn(contact); },
-              .on_former_contact = std::bind_front(&Watcher::ListenAgain, this),
               .on_departure =
                   [this] {
                     pace_.OnDeparture(Now());
                     ScheduleTick(0ms);
-                  }}),
+                  },
+              .on_former_contact = std::bind_front(&Watcher::ListenAgain, this)}),
       annotator_(ranks_),
       console_(loop, ranks_, settings_.supervisor),
       announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_),
