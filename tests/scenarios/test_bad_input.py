@@ -1,9 +1,11 @@
 """Journals that a rank overwrites, and names that are not plain text."""
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
+import time
 import unicodedata
 
 import pytest
