@@ -99,6 +99,7 @@ class Gpu:
 
     def __init__(self, device):
         self.device = device
+        self.semaphores = []
         self.stream, self.input, self.output = c_void_p(), c_void_p(), c_void_p()
         cuda("cudaSetDevice", device)
         cuda("cudaStreamCreateWithFlags", byref(self.stream), 1)
@@ -121,10 +122,11 @@ class Gpu:
     def endless_kernel(self):
         """Blocks the stream. Returns a function that frees it."""
         libc = ctypes.CDLL(None)
-        self.semaphore = ctypes.create_string_buffer(64)
-        libc.sem_init(self.semaphore, 0, 0)
-        cuda("cudaLaunchHostFunc", self.stream, libc.sem_wait, self.semaphore)
-        return lambda: libc.sem_post(self.semaphore)
+        semaphore = ctypes.create_string_buffer(64)
+        self.semaphores.append(semaphore)
+        libc.sem_init(semaphore, 0, 0)
+        cuda("cudaLaunchHostFunc", self.stream, libc.sem_wait, semaphore)
+        return lambda: libc.sem_post(semaphore)
 
     def put(self, value):
         cuda("cudaMemcpy", self.input, byref(ctypes.c_float(value)), c_size_t(4), TO_DEVICE)

@@ -120,23 +120,21 @@ def test_rank_may_leave_while_another_is_late_in_its_graph(launch):
     @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
     def job(r):
         r.world.steps(1)
-        ends = []
+        gates = []
 
         def step():
+            gates.append(r.gpu.endless_kernel())
             r.world.all_reduce()
-            ends.append(r.gpu.endless_kernel())
+            if r.rank == 1:
+                nccl.cuda("cudaLaunchHostFunc", r.gpu.stream, ctypes.CDLL(None)._exit, None)
+            gates.append(r.gpu.endless_kernel())
 
         r.gpu.capture(step)()
-        if r.rank == 1:
-            r.wait("leave")
-            os._exit(0)
+        gates[0]()
         r.wait("finish")
-        ends[0]()
+        gates[1]()
         r.world.sync()
 
-    job.wait_until(lambda: job.live() and counts(job.live()) == {(2, 0, 0)}, "both replays")
-    job.post("leave")
-    job.processes[1].wait()
     # Long after the time at which a plain call would be proven stuck, it is only a long wait.
     job.await_finding(kind="gone", proven=False, blind_spots=["inside_graph"])
     assert job.finish() == [0, 0]
@@ -164,7 +162,8 @@ def test_rank_that_sleeps_holds_up_the_graphs_of_a_grid(launch):
     @launch(HANGSIGHT_WARN_AFTER="1s")
     def job(r):
         r.world.steps(1)
-        row, column = r.world.split(r.rank // 2), r.world.split(r.rank % 2)
+        row = r.init([r.rank & 2, r.rank | 1], f"row{r.rank // 2}")
+        column = r.init([r.rank & 1, r.rank | 2], f"column{r.rank % 2}")
 
         def step():
             row.all_reduce(8)
@@ -173,14 +172,15 @@ def test_rank_that_sleeps_holds_up_the_graphs_of_a_grid(launch):
         step()
         r.gpu.sync()
         replay = r.gpu.capture(step)
-        if r.rank == 3:
-            r.hold()
-        replay()
-        r.gpu.sync()
+        for number in range(3):
+            if (r.rank, number) == (3, 2):
+                r.hold()
+            replay()
+            r.gpu.sync()
 
     job.await_finding(kind="absent", culprits=[3])
     assert job.finish() == [0] * 4
-    assert {finding["kind"] for finding in job.saved()["findings"]} == {"absent"}
+    assert "does not finish" not in job.output()
 
 
 def test_rank_that_exits_in_the_middle_of_a_replay(launch):

@@ -61,6 +61,7 @@ pb::Finding GpuFinding(const Job& job, const Stalls& stalls, const Place& place,
     group.set_progress(ProgressOf(end, seq));
     if (regrouped) group.set_grouped(GroupedWith(end, seq, stalls));
   });
+  if ((finding.blind_spots() & journal::kInsideReplay) != 0) return finding;
   for (const pb::Group& group : finding.groups()) {
     if (group.has_call() && group.progress() == pb::Group::UNTOLD) finding.set_unmarked(true);
   }
