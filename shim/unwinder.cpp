@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/wait.h>
 #include <unwind.h>
 
@@ -12,6 +11,7 @@
 #include <libunwind.h>
 
 #include "hangsight/memory.h"
+#include "shim/child_in_our_memory.h"
 #include "shim/threads.h"
 
 // libunwind's names are macros for symbols that differ by CPU.
@@ -97,8 +97,7 @@ bool StartWithoutPipe(void* library) {
   };
   std::vector<char> stack(64 * 1024);
   const SignalsBlocked blocked;
-  // With no exit signal, the child is invisible to SIGCHLD handlers and to waitpid(-1).
-  const pid_t child = clone(start, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK, &setup);
+  const pid_t child = RunChildInOurMemory(start, &setup, stack.data() + stack.size());
   if (child > 0) waitpid(child, nullptr, __WCLONE);
   return setup.done;
 }

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
-#include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +15,7 @@
 
 #include "hangsight/control.h"
 #include "hangsight/text.h"
+#include "shim/child_in_our_memory.h"
 
 namespace hangsight::shim {
 namespace {
@@ -36,7 +37,8 @@ std::string LibraryDirectory() {
 }
 
 // Both children run in our memory, which spares copying a huge address space and runs none of the
-// host's fork handlers. They may make system calls and nothing else.
+// host's fork handlers. They may make system calls and nothing else, and only bare ones: a preload
+// that wraps close or _exit would note in the host's memory what happened in the child.
 struct Spawn {
   char** arguments;
   char** environment;
@@ -45,30 +47,30 @@ struct Spawn {
   int error = 0;
 };
 
-int BecomeWatcher(void* argument) {
+BEFORE_SANITIZERS int BecomeWatcher(void* argument) {
   auto& spawn = *static_cast<Spawn*>(argument);
-  setsid();
-  if (dup2(spawn.listener, control::kInheritedSocket) >= 0) {
-    fcntl(control::kInheritedSocket, F_SETFD, 0);
+  syscall(SYS_setsid);
+  if (spawn.listener == control::kInheritedSocket ||
+      syscall(SYS_dup3, spawn.listener, control::kInheritedSocket, 0) >= 0) {
+    syscall(SYS_fcntl, control::kInheritedSocket, F_SETFD, 0);
     // The watcher sheds the host's other descriptors and its signal state as it starts.
-    for (int fd = 0; fd < control::kInheritedSocket; ++fd) close(fd);
-    execve(spawn.arguments[0], spawn.arguments, spawn.environment);
+    for (int fd = 0; fd < control::kInheritedSocket; ++fd) syscall(SYS_close, fd);
+    syscall(SYS_execve, spawn.arguments[0], spawn.arguments, spawn.environment);
   }
   spawn.error = errno;
-  _exit(127);
+  return 127;
 }
 
 // A child that execs signals its parent when it exits, so the watcher must be a grandchild.
-int StartAndLeave(void* argument) {
+BEFORE_SANITIZERS int StartAndLeave(void* argument) {
   auto& spawn = *static_cast<Spawn*>(argument);
-  const pid_t watcher =
-      clone(BecomeWatcher, spawn.watcher_stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &spawn);
+  const pid_t watcher = RunChildInOurMemory(BecomeWatcher, &spawn, spawn.watcher_stack, SIGCHLD);
   if (watcher < 0) {
     spawn.error = errno;
   } else if (spawn.error != 0) {
-    waitpid(watcher, nullptr, 0);
+    syscall(SYS_wait4, watcher, nullptr, 0, nullptr);
   }
-  _exit(0);
+  return 0;
 }
 
 }  // namespace
@@ -93,9 +95,7 @@ void SpawnWatcher(const WatcherCommand& command, int listener, bool with_library
   Spawn spawn{argument_pointers.data(), environment_pointers.data(), listener,
               stacks.data() + kStackBytes};
 
-  // With no exit signal, the child is invisible to SIGCHLD handlers and to waitpid(-1).
-  const pid_t child =
-      clone(StartAndLeave, stacks.data() + stacks.size(), CLONE_VM | CLONE_VFORK, &spawn);
+  const pid_t child = RunChildInOurMemory(StartAndLeave, &spawn, stacks.data() + stacks.size());
   if (child < 0) {
     spawn.error = errno;
   } else {
