@@ -32,6 +32,10 @@ add_stand_in(nccl 2 nccl/exports.map
 add_stand_in(cublas 13 cublas/blas.map cublas/blas.cc)
 add_stand_in(cublasLt 13 cublas/blas_lt.map cublas/blas_lt.cc)
 
+# Their declarations contradict NVIDIA's headers.
+set_source_files_properties(cuda/unsupported.cc cudart/unsupported.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
+
 # NCCL calls its own exports through interposable symbols. CUDA's libraries do not.
 target_compile_options(fakegpu_nccl PRIVATE -fsemantic-interposition)
 target_link_options(fakegpu_cuda PRIVATE LINKER:-Bsymbolic)
