@@ -31,6 +31,13 @@ target_include_directories(hangsight_shared SYSTEM INTERFACE ${XXHASH_INCLUDE_DI
 
 add_subdirectory(shim)
 add_subdirectory(tools/hangsight)
+# Optimising instrumented code is slow, and pays only in the watcher's libraries.
+if(HANGSIGHT_SANITIZER)
+  target_compile_options(hangsight_shim PRIVATE -O0)
+  target_compile_options(hangsight PRIVATE -O0)
+  # NCCL's enums are C's, and the shim must pass on values that are newer than its header.
+  target_compile_options(hangsight_shim PRIVATE -fno-strict-enums -fno-sanitize=enum)
+endif()
 
 if(BUILD_TESTING)
   enable_testing()

@@ -96,7 +96,9 @@ void Shim::Create() {
     throw std::system_error(error, std::generic_category(), "cannot start the watcher " + watcher);
   }
 
-  for (const char* name : {"TZ", "NCCL_SOCKET_IFNAME"}) {
+  // A watcher that is built with a sanitizer has no stderr, and must be told where to report.
+  for (const char* name :
+       {"TZ", "NCCL_SOCKET_IFNAME", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name))
       environment.push_back(name + ("=" + std::string(value)));
   }

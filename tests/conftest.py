@@ -1,4 +1,6 @@
 import contextlib
+import ctypes
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,10 +13,14 @@ from harness.job import Job  # noqa: E402
 from harness.native_rank import NativeRank  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 from harness.product import TESTS, Product  # noqa: E402
+from harness.sanitizer import Sanitizer  # noqa: E402
+
+CLONE_NEWNET = 0x40000000
 
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=TESTS.parent / "build")
+    parser.addoption("--sanitized-build", help="takes the product from build-asan or build-tsan")
     parser.addoption("--torch-env", help="a virtual environment with PyTorch for CUDA 13")
     parser.addoption("--nccl-env", action="append", help="one with another version of NCCL")
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
@@ -22,8 +28,30 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def product(request):
-    return Product(request.config.getoption("--build-dir"))
+def product(request, tmp_path_factory):
+    sanitized = request.config.getoption("--sanitized-build")
+    sanitizer = Sanitizer(sanitized, tmp_path_factory.mktemp("sanitizer")) if sanitized else None
+    return Product(request.config.getoption("--build-dir"), sanitizer)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_network(request):
+    """Parallel tests share no ports, nor the watchers that a dump asks, if we may part them."""
+    if hasattr(request.config, "workerinput") and ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0:
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(request, product):
+    if product.sanitizer is None:
+        yield
+        return
+    for mark in request.node.iter_markers("not_under"):
+        if product.sanitizer.name in mark.args:
+            pytest.skip(mark.kwargs["reason"])
+    yield
+    if reports := product.sanitizer.take_reports():
+        pytest.fail("\n".join(reports), pytrace=False)
 
 
 def installed_python(request, version):
@@ -61,6 +89,7 @@ def nodes(request, product, tmp_path, cleanup):
     (tmp_path / "jobs").mkdir(exist_ok=True)
     needed = [TESTS.parent, product.build, sys.prefix, sys.base_prefix, tmp_path / "jobs"]
     needed += filter(None, [request.config.getoption("--torch-env")])
+    needed += [product.own_build, product.sanitizer.directory] if product.sanitizer else []
     shared = [Path(path).resolve() for path in needed]
     return lambda count: cleanup.enter_context(cluster(count, tmp_path, shared))
 

@@ -88,7 +88,7 @@ find_nvidia_headers() {
 }
 
 need_python_tools() {
-  need_venv tools mypy==2.5.0 pytest==9.2.0 ruff==0.17.8
+  need_venv tools mypy==2.5.0 pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8
   python_tools=$venv
 }
 

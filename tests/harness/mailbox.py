@@ -10,10 +10,13 @@ PATIENCE = float(os.environ.get("TEST_PATIENCE", 120))
 
 def wait_until(condition, describe, patience=PATIENCE):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + patience
+    asked = time.monotonic()
+    deadline = asked + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {describe()}"
-        time.sleep(0.005)
+        # A costly condition must leave the processor to those that it waits for.
+        time.sleep(min(0.005 + 4 * (time.monotonic() - asked), 0.2))
+        asked = time.monotonic()
     return value
 
 

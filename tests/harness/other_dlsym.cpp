@@ -5,7 +5,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
 namespace {
 
@@ -16,6 +15,12 @@ int (*real_all_reduce)(void*, void*, size_t, int, int, void*, void*);
 int AllReduce(void* in, void* out, size_t count, int dtype, int op, void* comm, void* stream) {
   std::fputs("the other preload saw a call\n", stderr);
   return real_all_reduce(in, out, count, dtype, op, comm, stream);
+}
+
+// Not strcmp, which a sanitizer cannot serve while it looks up what it intercepts.
+bool Equal(const char* one, const char* other) {
+  while (*one != '\0' && *one == *other) ++one, ++other;
+  return *one == *other;
 }
 
 Dlsym Next() {
@@ -32,7 +37,7 @@ Dlsym Next() {
 
 extern "C" void* dlsym(void* handle, const char* name) noexcept {
   void* found = Next()(handle, name);
-  if (found == nullptr || std::strcmp(name, "ncclAllReduce") != 0) return found;
+  if (found == nullptr || !Equal(name, "ncclAllReduce")) return found;
   real_all_reduce = reinterpret_cast<decltype(real_all_reduce)>(found);
   return reinterpret_cast<void*>(AllReduce);
 }

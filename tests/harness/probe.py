@@ -11,7 +11,7 @@ class Probe:
     def __init__(self, product, directory, prefix=""):
         directory.mkdir()
         self.mailbox = Mailbox(directory)
-        program = product.build / "tests/probe"
+        program = product.own_build / "tests/probe"
         self.library = product.with_watcher_prelude(
             directory, f'exec {prefix} "{program}" "{directory}" </dev/null >/dev/null 2>&1'
         )

@@ -12,10 +12,13 @@ TESTS = Path(__file__).resolve().parent.parent
 
 
 class Product:
-    def __init__(self, build):
+    def __init__(self, build, sanitizer=None):
         self.build = Path(build).resolve()
-        self.executable = self.build / "bin/hangsight"
-        self.library = self.build / "lib/libhangsight.so"
+        self.sanitizer = sanitizer
+        # The stand-ins and the programs that play a job always come from the plain build.
+        self.own_build = sanitizer.build if sanitizer else self.build
+        self.executable = self.own_build / "bin/hangsight"
+        self.library = self.own_build / "lib/libhangsight.so"
         self.stand_ins = self.build / "lib/fakegpu"
         self.helper_path = f"{self.stand_ins}:{self.library.parent}:{self.build}/tests"
 
@@ -29,9 +32,17 @@ class Product:
             "LD_PRELOAD": self.library.name,
             "NCCL_SOCKET_IFNAME": host.interface,
             "SCENARIO_EXTENSION": self.build / "tests/libtest_extension.so",
+            **(self.sanitizer.variables if self.sanitizer else {}),
             **more,
         }
+        variables["LD_PRELOAD"] = self.preload(variables["LD_PRELOAD"])
         return {name: value for name, value in variables.items() if value is not None}
+
+    def preload(self, libraries):
+        """The value of LD_PRELOAD for these, after the sanitizer's runtime if there is one."""
+        if self.sanitizer is None:
+            return libraries
+        return f"{self.sanitizer.preload}:{libraries}" if libraries else self.sanitizer.preload
 
     def with_watcher_prelude(self, directory, shell):
         """A copy of the library whose watcher runs some shell first."""

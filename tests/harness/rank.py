@@ -57,6 +57,12 @@ class Rank:
         nccl.call("ncclCommGrow", *arguments, ctypes.byref(grown.handle), None)
         return grown
 
+    def await_start_of_all(self):
+        """On a busy machine, a slow start would look like a rank that is late for its init."""
+        self.post(f"running-{self.rank}")
+        for rank in range(self.size):
+            self.wait(f"running-{rank}")
+
     def hold(self, until="finish"):
         """Tells the test that this rank has got here, and waits for its message."""
         self.post(f"holding-{self.rank}")
@@ -71,7 +77,9 @@ def main():
     scope = {module.__name__.split(".")[-1]: module for module in modules}
     scope.update(json.loads(os.environ["SCENARIO_VARIABLES"]))
     exec(compile(Path(sys.argv[1]).read_text(), sys.argv[1], "exec"), scope)
-    scope[os.environ["SCENARIO_FUNCTION"]](Rank())
+    rank = Rank()
+    rank.await_start_of_all()
+    scope[os.environ["SCENARIO_FUNCTION"]](rank)
 
 
 if __name__ == "__main__":

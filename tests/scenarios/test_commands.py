@@ -148,7 +148,7 @@ def test_run_passes_on_arguments_and_settings(hangsight, product):
         command = ["run", "--gpu", "off", *dashes, sys.executable, "-c", script, *words]
         done = hangsight(*command, LD_PRELOAD="libm.so.6")
         library = product.library.name if " " in str(product.library) else product.library
-        assert done.stdout == f"{words} libm.so.6:{library} off\n"
+        assert done.stdout == f"{words} {product.preload('libm.so.6')}:{library} off\n"
 
 
 @pytest.mark.parametrize("script, status", [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", -9)])
@@ -188,7 +188,7 @@ def test_run_forwards_signals_and_repeats_the_verdict_last(new_job, product, hos
 
 def test_installed_copy_works_under_a_path_with_a_space(launch, product, tmp_path):
     prefix = tmp_path / "my tools"
-    install = [shutil.which("cmake"), "--install", product.build, "--prefix", prefix]
+    install = [shutil.which("cmake"), "--install", product.own_build, "--prefix", prefix]
     subprocess.run(install, check=True, capture_output=True)
 
     @launch(size=3, prefix=[prefix / "bin/hangsight", "run", "--"], LD_PRELOAD=None)

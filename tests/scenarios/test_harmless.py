@@ -24,7 +24,7 @@ def traced_calls(product, host, command, preload):
     log = host.workdir / "trace"
     tracer = ["strace", "-f", "-qq", "-o", log, "-e", "trace=%process,%network,memfd_create"]
     if preload:
-        tracer += ["-E", f"LD_PRELOAD={product.library.name}"]
+        tracer += ["-E", f"LD_PRELOAD={product.preload(product.library.name)}"]
     environment = product.environment(host, LD_PRELOAD=None, HOME="/", SHELL="/bin/sh")
     done = subprocess.run(host.wrap([*tracer, *command], environment), capture_output=True)
     if done.stderr.startswith(b"strace:"):
@@ -49,6 +49,7 @@ def test_the_trace_would_show_the_library_at_work(product, host):
     assert calls.count("execve") == 2
 
 
+@pytest.mark.not_under("asan", "tsan", reason="the library then needs the sanitizer's runtime")
 def test_library_exports_only_its_wrappers_and_needs_only_the_c_runtime(product):
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", product.library], text=True)
     names = [line.split()[-1] for line in symbols.splitlines()]

@@ -132,6 +132,7 @@ def test_mismatch_is_not_proven_while_a_member_is_late(launch):
     job.await_finding(kind="mismatch", proven=True, culprits=[0])
 
 
+@pytest.mark.alone
 def test_late_member_completes_a_mismatch_that_was_never_proven(launch):
     @launch(FAKEGPU_MISMATCH="complete", HANGSIGHT_WARN_AFTER="1s")
     def job(r):
