@@ -4,8 +4,8 @@ import ctypes
 import os
 import shutil
 import subprocess
-import threading
 import sys
+import threading
 
 import pytest
 
