@@ -106,6 +106,8 @@ Unwinder Load(bool host_is_python) {
   // Libraries are shared by name. A Python from conda that has yet to load its own liblzma would
   // get the system's, which libunwind needs.
   if (host_is_python && !IsLoaded("liblzma.so.5")) return nullptr;
+  // libunwind takes a lock so late in a thread's exit that ThreadSanitizer crashes on it.
+  if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) return nullptr;
   const bool hosts_own = IsLoaded(kLibrary);
   // Globally, its _Unwind_* functions would displace those that exceptions rely on.
   void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);

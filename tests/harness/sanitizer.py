@@ -48,7 +48,7 @@ class Sanitizer:
         if self.name == "tsan":
             self.variables["TSAN_OPTIONS"] += f':suppressions="{SUPPRESSIONS}"'
             # With LD_AUDIT, the loader sizes thread-local storage before it sees the runtime.
-            self.variables["GLIBC_TUNABLES"] = "glibc.rtld.optional_static_tls=524288"
+            self.variables["GLIBC_TUNABLES"] = "glibc.rtld.optional_static_tls=1048576"
             # TSan starts at the first malloc, which this makes before a shell's first setjmp.
             self.preload += ":libstdc++.so.6"
 

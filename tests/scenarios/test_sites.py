@@ -220,6 +220,7 @@ def test_native_program_shows_files_and_lines(native_rank, probe):
         assert site["frames"][0]["function"] == "trainer::Reduce"
 
 
+@pytest.mark.not_under("tsan", reason="the shim then does without libunwind")
 def test_native_id_does_not_depend_on_addresses_paths_or_the_unwinder(native_rank, probe, tmp_path):
     native_rank.start(rank=0)
     native_rank.start(rank=1, program=shutil.copy(native_rank.program, tmp_path / "renamed"))
