@@ -29,23 +29,25 @@ Instant RandomStart(Random& random, Instant still_at, const std::vector<Disturba
 }  // namespace
 
 std::vector<Disturbance> RandomDisturbances(uint64_t seed, int hosts, Instant still_at) {
-  using enum Disturbance::Kind;
   Random random(seed, Random::kDisturbances);
   std::vector<Disturbance> all;
   for (int left = random.Between(1, 6); left > 0; --left) {
     Disturbance one{
-        .kind = random.OneOf<Disturbance::Kind>({kPartition, kPartition, kOneWayStall, kLoss,
-                                                 kDelay, kReset, kCrash, kCrash, kCrash, kFreeze}),
+        .kind = random.OneOf<Disturbance::Kind>(
+            {Disturbance::kPartition, Disturbance::kPartition, Disturbance::kOneWayStall,
+             Disturbance::kLoss, Disturbance::kDelay, Disturbance::kReset, Disturbance::kCrash,
+             Disturbance::kCrash, Disturbance::kCrash, Disturbance::kFreeze}),
         .from = RandomStart(random, still_at, all),
         .hosts = RandomHosts(random, hosts),
         .at_leader = random.Percent(40),
         .percent = random.Between(5, 60),
         .delay = random.OneOf<Duration>({20ms, 300ms, 1500ms, 4s})};
-    one.at_leader &= one.kind == kCrash || one.kind == kFreeze;
-    const bool sudden = one.kind == kReset || one.kind == kCrash;
+    one.at_leader &= one.kind == Disturbance::kCrash || one.kind == Disturbance::kFreeze;
+    const bool sudden = one.kind == Disturbance::kReset || one.kind == Disturbance::kCrash;
     one.until = one.from + (sudden ? 0s : random.UpTo(random.OneOf<Duration>({1s, 5s, 12s})));
     // A line between all and none would separate nothing.
-    if (one.kind < kCrash && std::ssize(one.hosts) == hosts) one.hosts.erase(random.Below(hosts));
+    if (one.kind < Disturbance::kCrash && std::ssize(one.hosts) == hosts)
+      one.hosts.erase(random.Below(hosts));
     all.push_back(std::move(one));
   }
   std::stable_sort(all.begin(), all.end(), [](auto& a, auto& b) { return a.from < b.from; });
