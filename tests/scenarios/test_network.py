@@ -184,14 +184,16 @@ def test_meeting_point_on_an_excluded_interface_is_the_only_listener_there(start
     ranks.assert_unharmed_and_watched()
 
 
-def test_meeting_host_that_resolves_its_own_name_to_loopback(launch, nodes):
+@pytest.mark.parametrize("interface, network", [("eth0", "10.77.0"), ("eth1", "10.88.0")])
+def test_meeting_host_that_resolves_its_own_name_to_loopback(launch, nodes, interface, network):
     hosts = nodes(2)
     add_second_network(hosts)
     hosts[0].resolve({**NAMES, "node0": ["127.0.1.1"]})
-    watcher_each = {"per_rank": lambda rank: {"MASTER_PORT": rank}}
+    watcher_each = {"per_rank": lambda rank: {"MASTER_PORT": rank, "NCCL_SOCKET_IFNAME": interface}}
     ranks = Stepper(launch(hosts=hosts, **watcher_each, **PATIENT, **meeting_at("node0"))(on_cue))
     ranks.await_views()
-    assert addresses_in_use(ranks.job) == {"10.77.0.1", "10.77.0.2", "127.0.1.1"}
+    listeners = [local for node in hosts for local, _ in node.watcher_sockets("listening")]
+    assert [place for place in listeners if not place.startswith(network)] == ["0.0.0.0:29600"]
     assert ranks.job.product.dump(hosts[0], "node0:29600", HANGSIGHT_TOKEN="sesame")["ranks"]
     ranks.assert_unharmed_and_watched()
 

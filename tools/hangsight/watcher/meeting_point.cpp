@@ -51,14 +51,13 @@ void MeetingPoint::Resolve() {
 void MeetingPoint::Choose(std::vector<Contact> found) {
   const Interfaces interfaces = Interfaces::OfTheJob();
   if (IsOwnName(found, address_.host)) {
-    to_claim_ = interfaces.Allowed();
-    // Link-local addresses come last, and a host with containers has one for each of them.
-    const auto routable = [](const Contact& each) { return each.scope == 0 && !IsLoopback(each); };
-    if (!to_claim_.empty() && routable(to_claim_.front()))
-      std::erase_if(to_claim_, std::not_fn(routable));
+    // Only the other nodes know which of our addresses the name means to them.
+    to_claim_ = {Contact{.family = AF_INET}};
     // Not through loopback, or a second watcher here would tell other nodes to find it there.
-    to_dial_ = {to_claim_.empty() ? found.front() : to_claim_.front()};
-    std::copy_if(found.begin(), found.end(), std::back_inserter(to_claim_), IsLoopback);
+    const std::vector<Contact> allowed = interfaces.Allowed();
+    const auto own = std::find_if(allowed.begin(), allowed.end(),
+                                  [](const Contact& each) { return each.family == AF_INET; });
+    to_dial_ = {own != allowed.end() ? *own : found.front()};
   } else {
     std::copy_if(found.begin(), found.end(), std::back_inserter(to_dial_),
                  [&](const Contact& contact) { return interfaces.AllowsRouteTo(contact); });
