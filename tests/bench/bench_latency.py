@@ -1,14 +1,11 @@
 """How long after a fault the verdict is printed. `tools/dev bench` runs this."""
 
-import argparse
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
-from harness.hosts import cluster
+from bench import product_and_runs, scratch_cluster
+
 from harness.job import Job
-from harness.product import TESTS, Product
 
 NODES, RANKS = 2, 4
 
@@ -41,25 +38,18 @@ def measure(product, directory, nodes, fault):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build-dir", default=TESTS.parent / "build")
-    parser.add_argument("--runs", type=int, default=30)
-    options = parser.parse_args()
-    product = Product(options.build_dir)
+    product, runs = product_and_runs(__doc__)
     print(f"Fault to verdict on every node: {RANKS} ranks on {NODES} nodes, on fakegpu")
-    with tempfile.TemporaryDirectory() as scratch:
-        jobs = Path(scratch) / "jobs"
-        jobs.mkdir()
-        with cluster(NODES, Path(scratch), [TESTS.parent, product.build, jobs]) as nodes:
-            for fault in ("mismatch", "death"):
-                times = sorted(
-                    1000 * measure(product, jobs / f"{fault}-{run}", nodes, fault)
-                    for run in range(options.runs)
-                )
-                print(
-                    f"  {fault:9} median {statistics.median(times):4.0f} ms,"
-                    f" best {times[0]:4.0f} ms, worst {times[-1]:4.0f} ms, {len(times)} runs"
-                )
+    with scratch_cluster(product, NODES) as (nodes, jobs):
+        for fault in ("mismatch", "death"):
+            times = sorted(
+                1000 * measure(product, jobs / f"{fault}-{run}", nodes, fault)
+                for run in range(runs)
+            )
+            print(
+                f"  {fault:9} median {statistics.median(times):4.0f} ms,"
+                f" best {times[0]:4.0f} ms, worst {times[-1]:4.0f} ms, {len(times)} runs"
+            )
 
 
 if __name__ == "__main__":

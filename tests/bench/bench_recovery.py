@@ -1,15 +1,12 @@
 """How long after the network is back a verdict is printed. `tools/dev bench` runs this."""
 
-import argparse
 import random
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
-from harness.hosts import cluster
+from bench import product_and_runs, scratch_cluster
+
 from harness.job import Job
-from harness.product import TESTS, Product
 from harness.watching import Stepper, await_leader, on_cue
 
 NODES = 3
@@ -41,21 +38,15 @@ def measure(product, directory, nodes, seconds, cut_leader):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build-dir", default=TESTS.parent / "build")
-    parser.add_argument("--runs", type=int, default=30)
-    options = parser.parse_args()
-    product, lengths = Product(options.build_dir), random.Random(1)
+    product, runs = product_and_runs(__doc__)
+    lengths = random.Random(1)
     print(f"Healed network to verdict on every node: {NODES} ranks on {NODES} nodes, on fakegpu")
     for shortest, longest, share in CUTS:
         times = []
-        for run in range(max(1, round(options.runs * share))):
-            with tempfile.TemporaryDirectory() as scratch:
-                jobs = Path(scratch) / "jobs"
-                jobs.mkdir()
-                with cluster(NODES, Path(scratch), [TESTS.parent, product.build, jobs]) as nodes:
-                    seconds = lengths.uniform(shortest, longest)
-                    times.append(measure(product, jobs / "0", nodes, seconds, run % 2 == 0))
+        for run in range(max(1, round(runs * share))):
+            with scratch_cluster(product, NODES) as (nodes, jobs):
+                seconds = lengths.uniform(shortest, longest)
+                times.append(measure(product, jobs / "0", nodes, seconds, run % 2 == 0))
         print(
             f"  cut for {f'{shortest}-{longest} s':8} median {statistics.median(times):.1f} s,"
             f" best {min(times):.1f} s, worst {max(times):.1f} s, {len(times)} runs",
