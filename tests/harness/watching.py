@@ -19,6 +19,9 @@ def on_cue(r):
 class Stepper:
     """Drives a job of `on_cue`."""
 
+    # A new job says so if that lasts.
+    nodes_go_out_of_reach = False
+
     def __init__(self, job):
         self.job, self.steps = job, 0
         self.await_step()
@@ -52,9 +55,10 @@ class Stepper:
             self.await_view(host)
 
     def assert_no_finding_printed(self):
-        """A new job does say so if some of its nodes stay out of reach."""
         lines = self.job.output().splitlines()
-        assert [line for line in lines if not line.startswith("hangsight: watching ")] == []
+        if self.nodes_go_out_of_reach:
+            lines = [line for line in lines if not line.startswith("hangsight: watching ")]
+        assert lines == []
 
     def assert_unharmed_and_watched(self):
         """The job has noticed nothing, and a fault that is made now is named on every node."""
@@ -91,7 +95,7 @@ def key_of(job, host):
     done = job.product.command(host, "token")
     assert (done.returncode, done.stderr) == (0, "")
     (line,) = done.stdout.splitlines()
-    address, key = line.split(" ")
+    address, key, _pids, _job = line.split(" ")
     return address, key
 
 

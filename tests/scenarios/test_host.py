@@ -12,13 +12,14 @@ from harness import nccl
 from harness.mailbox import PATIENCE, wait_until
 
 
-def test_fork_while_another_thread_is_in_collectives(launch):
+@pytest.mark.parametrize("leave", ["_exit", "exit"])
+def test_fork_while_another_thread_is_in_collectives(launch, leave):
     @launch(size=2)
     def job(r):
         def fork_workers():
             while not done.is_set():
                 if (worker := os.fork()) == 0:
-                    ctypes.PyDLL(None)._exit(7)
+                    getattr(ctypes.PyDLL(None), leave)(7)
                 assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == 7
                 forked.set()
 
@@ -175,7 +176,7 @@ def test_a_hundred_thousand_communicators(launch):
         alone = r.world.split(r.rank)
         for count in range(100000 if r.rank == 0 else 0):
             if count % 5000 == 0:
-                r.post(f"made-{count}")
+                r.post(f"made-{count}", str(len(os.listdir("/proc/self/fd"))).encode())
             child = alone.split(0)
             child.all_reduce()
             child.destroy()
@@ -185,8 +186,8 @@ def test_a_hundred_thousand_communicators(launch):
         r.world.all_reduce(1 + r.rank)
         r.world.sync()
 
-    for count in range(0, 100000, 5000):
-        job.wait(f"made-{count}")
+    descriptors = [int(job.wait(f"made-{count}")) for count in range(0, 100000, 5000)]
+    assert max(descriptors[1:]) == min(descriptors[1:])
     job.await_holding()
     job.post("fault")
     job.await_finding(kind="mismatch", proven=True)

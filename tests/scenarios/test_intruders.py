@@ -82,10 +82,9 @@ def test_replay_gets_a_greeting_and_no_more(target):
 
 
 def test_peers_with_the_secret_are_dropped_for_bad_messages(target):
-    oversized, altered, unreadable, curious, insistent = peers = list(target.insiders(5))
-    for one in (oversized, altered, unreadable):
+    altered, unreadable, curious, insistent = peers = list(target.insiders(4))
+    for one in (altered, unreadable):
         one.greet().send(peer.BEACON)
-    oversized.announce(peer.MAX_MESSAGE_BYTES + 1)
     # Over the network, not even a key's holder is given one.
     curious.greet().send(peer.KEY_REQUEST)
     assert curious.rest() == b""
@@ -98,19 +97,18 @@ def test_peers_with_the_secret_are_dropped_for_bad_messages(target):
     target.assert_unharmed()
 
 
-def test_message_of_the_largest_size_is_read(target):
-    # A field that no version knows pads it. Its length takes four bytes.
-    padding = peer.MAX_MESSAGE_BYTES - len(peer.QUERY) - 6
-    length = bytes([padding >> shift & 127 | 128 * (shift < 21) for shift in (0, 7, 14, 21)])
-    message = peer.QUERY + b"\xfa\x7f" + length + bytes(padding)
-
-    # A busy machine can miss the 3 s that a first message has.
-    def answered():
+def test_message_of_the_largest_size_is_read_and_a_larger_one_is_not(target):
+    def answered(size):
+        # A field that no version knows pads it. Its length takes four bytes.
+        padding = size - len(peer.QUERY) - 6
+        length = bytes([padding >> shift & 127 | 128 * (shift < 21) for shift in (0, 7, 14, 21)])
         (one,) = target.insiders(1)
-        one.greet().send(message)
+        one.greet().send(peer.QUERY + b"\xfa\x7f" + length + bytes(padding))
         return one.read(1)
 
-    target.job.wait_until(answered, "an answer")
+    # A busy machine can miss the 3 s that a first message has.
+    target.job.wait_until(lambda: answered(peer.MAX_MESSAGE_BYTES), "an answer")
+    assert not answered(peer.MAX_MESSAGE_BYTES + 1)
 
 
 def test_silent_and_slow_peers_are_dropped_and_cost_no_memory(target):
@@ -155,6 +153,7 @@ def test_only_the_newest_questions_are_kept(target):
         one.receive()
         visitors.append(one)
     assert all(one.dropped() for one in visitors[:8])
+    assert not visitors[-1].dropped()
     target.assert_unharmed()
 
 

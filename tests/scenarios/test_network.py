@@ -69,6 +69,7 @@ def test_watcher_is_frozen_and_thawed(start, nodes, role):
     ranks = start(nodes(3))
     node = node_of(ranks.job, role)
     (watcher,) = node.watchers()
+    ranks.nodes_go_out_of_reach = True
     os.kill(watcher, signal.SIGSTOP)
     try:
         ranks.step()
@@ -89,6 +90,7 @@ def test_fault_is_named_while_the_leader_stays_frozen(launch, nodes, cleanup):
     job = ranks.job
     frozen = await_leader(job)
     (watcher,) = frozen.watchers()
+    ranks.nodes_go_out_of_reach = True
     os.kill(watcher, signal.SIGSTOP)
     cleanup.callback(os.kill, watcher, signal.SIGCONT)
     culprit = 2 * others(job, frozen)[0]
@@ -103,6 +105,7 @@ def test_fault_is_named_while_the_leader_stays_frozen(launch, nodes, cleanup):
 def test_network_is_cut_and_healed(start, nodes, role, meeting):
     ranks = start(nodes(3), **meeting)
     node = node_of(ranks.job, role)
+    ranks.nodes_go_out_of_reach = True
     node.cut_off()
     ranks.job.wait_until(lambda: not node.watcher_sockets("established"), "its links to be dropped")
     ranks.await_view(node, [node.index])
@@ -113,6 +116,7 @@ def test_network_is_cut_and_healed(start, nodes, role, meeting):
 
 def test_fault_made_while_all_nodes_are_apart_is_named_when_they_meet(start, nodes):
     ranks = start(nodes(3))
+    ranks.nodes_go_out_of_reach = True
     for node in ranks.job.hosts:
         node.cut_off()
     ranks.cue(b"fault")
@@ -167,6 +171,7 @@ def test_watchers_keep_to_the_interfaces_of_nccl(start, nodes, choice, meeting):
         node.resolve({"node0": ["10.77.0.1", "10.88.0.1"]})
     ranks = start(hosts, NCCL_SOCKET_IFNAME=choice, **meeting)
     assert addresses_in_use(ranks.job) == SECOND_NETWORK
+    ranks.nodes_go_out_of_reach = True
     for node in hosts:
         node.cut_off()
     for pid in await_leader(ranks.job).watchers():

@@ -52,6 +52,23 @@ def test_job_that_never_made_an_id_has_a_key_too(launch, nodes, product):
     job.assert_silent()
 
 
+def test_each_key_names_its_job_and_a_misplaced_one_is_not_repeated(launch, nodes, product):
+    (node,) = nodes(1)
+    jobs = [launch(size=1, hosts=[node], SLURM_JOB_ID=name)(on_cue) for name in ("71", "72")]
+    for job in jobs:
+        job.wait_until(job.live, "a live report")
+    lines = [line.split() for line in product.command(node, "token").stdout.splitlines()]
+    owners = sorted((name, int(pids)) for _, _, pids, name in lines)
+    assert owners == [("71", jobs[0].processes[0].pid), ("72", jobs[1].processes[0].pid)]
+
+    address, key, *_ = lines[0]
+    for words in ([address, key], [f"{address} {key}"], [key]):
+        done = product.command(node, "dump", *words)
+        assert done.returncode == 2
+        assert key[-16:] not in done.stderr
+        assert "belongs in HANGSIGHT_TOKEN" in done.stderr
+
+
 def test_token_says_why_it_has_nothing(launch, nodes, product, cleanup):
     (node,) = nodes(1)
     done = product.command(node, "token")

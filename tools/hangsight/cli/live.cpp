@@ -1,6 +1,10 @@
 #include "cli/live.h"
 
+#include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
+
 #include <fstream>
+#include <iostream>
 #include <list>
 #include <set>
 
@@ -48,6 +52,8 @@ class Survey {
     }
     throw std::runtime_error(subject + " did not answer: " + failure_.message());
   }
+
+  bool incomplete() const { return finished_ < links_.size(); }
 
  private:
   void Finish(std::unique_ptr<Link>& link) {
@@ -109,7 +115,11 @@ std::vector<pb::Message> AskLocalWatchers(pb::Message question, const std::strin
   for (const std::string& name : sockets) {
     survey.Ask([&](Link::Handlers on) { return Link::DialLocal(loop, name, std::move(on)); });
   }
-  return survey.Collect(kLocalWatcher);
+  std::vector<pb::Message> answers = survey.Collect(kLocalWatcher);
+  if (survey.incomplete()) {
+    std::cerr << "hangsight: a watcher on this host did not answer, so a job may be missing\n";
+  }
+  return answers;
 }
 
 }  // namespace
@@ -126,7 +136,11 @@ std::vector<std::string> LocalKeys() {
   for (const pb::Message& answer :
        AskLocalWatchers(question, "run this on one of the job's nodes, as the job's user")) {
     const pb::Key& key = answer.key();
-    if (!key.address().empty()) lines.push_back(Printable(key.address() + " " + key.token()));
+    if (key.address().empty()) continue;
+    const std::string pids = fmt::format("{}", fmt::join(key.pids(), ","));
+    lines.push_back(
+        Printable(fmt::format("{} {} {} {}", key.address(), key.token(), pids.empty() ? "-" : pids,
+                              key.job().empty() ? "-" : key.job())));
   }
   if (lines.empty()) {
     throw std::runtime_error(std::string(kLocalWatcher) +

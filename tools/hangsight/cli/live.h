@@ -16,7 +16,7 @@ std::vector<pb::Report> LocalJobs();
 // The jobs that meet at a HANGSIGHT_ADDR, or at an address from LocalKeys.
 std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& token);
 
-// "HOST:PORT TOKEN" for each of this user's watchers on this host.
+// "HOST:PORT TOKEN PIDS JOB" for each of this user's watchers on this host.
 std::vector<std::string> LocalKeys();
 
 }  // namespace hangsight

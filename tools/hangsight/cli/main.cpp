@@ -8,12 +8,18 @@
 #include "cli/live.h"
 #include "cli/run.h"
 #include "hangsight/text.h"
+#include "net/cipher.h"
 #include "watcher/daemon.h"
 
 namespace hangsight {
 namespace {
 
 constexpr int kCouldNot = 2;
+
+// Errors repeat arguments, which may be file names from a wildcard, or a misplaced key.
+std::string Explain(const std::exception& error) {
+  return Printable(WithoutTokens(error.what()));
+}
 
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::App* run = app.add_subcommand("run", "Run a command and watch its NCCL calls");
@@ -58,7 +64,7 @@ CLI::App* AddToken(CLI::App& app) {
   CLI::App* token =
       app.add_subcommand("token", "Print the address and key of your live jobs on this host");
   token->footer(
-      "Prints HOST:PORT KEY. Keep the key secret. On another node:\n"
+      "Prints HOST:PORT KEY PIDS JOB. Keep the key secret. On another node:\n"
       "  HANGSIGHT_TOKEN=KEY hangsight dump HOST:PORT");
   return token;
 }
@@ -107,9 +113,8 @@ int Main(int count, char** words) {
   CLI::App app("Names the rank that hangs a multi-GPU job.", "hangsight");
   app.set_version_flag("--version", "hangsight " HANGSIGHT_VERSION);
   app.require_subcommand(0, 1);
-  // It repeats the arguments, which a wildcard may have taken from file names.
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return Printable(error.what()) + "\nRun with --help for more information.\n";
+    return Explain(error) + "\nRun with --help for more information.\n";
   });
   RunOptions run_options;
   DumpOptions dump_options;
@@ -158,7 +163,7 @@ int main(int argc, char** argv) {
   try {
     return hangsight::Main(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "hangsight: " << hangsight::Printable(error.what()) << "\n";
+    std::cerr << "hangsight: " << hangsight::Explain(error) << "\n";
     return hangsight::kCouldNot;
   }
 }

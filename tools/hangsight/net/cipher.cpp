@@ -63,6 +63,15 @@ std::string TokenFor(const Secret& secret) {
   return std::string(kKeyPrefix) + Hexadecimal(TextOf(secret));
 }
 
+std::string WithoutTokens(std::string text) {
+  for (size_t at = 0; (at = text.find(kKeyPrefix, at)) != std::string::npos;) {
+    at += kKeyPrefix.size();
+    text.replace(at, text.find_first_not_of("0123456789abcdefABCDEF", at) - at,
+                 "... (a key belongs in HANGSIGHT_TOKEN)");
+  }
+  return text;
+}
+
 Secret SecretFromToken(std::string_view token) {
   InitSodium();
   if (const auto secret = SecretSpeltOut(token)) return *secret;

@@ -16,6 +16,9 @@ Secret SecretFromToken(std::string_view token);
 // A token that SecretFromToken turns back into this very secret.
 std::string TokenFor(const Secret& secret);
 
+// Hides any such token, for an error message that repeats what the user typed.
+std::string WithoutTokens(std::string text);
+
 // Seals one side's messages and opens the other's, in order.
 class Cipher {
  public:

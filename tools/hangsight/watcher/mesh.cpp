@@ -91,7 +91,9 @@ void Mesh::OnQuestion(LinkId link, const pb::Message& question) {
   if (question.has_query()) {
     handlers_.on_message(link, question);
   } else if (question.has_key() && from_owner) {
-    Send(link, KeyMessage(listeners_.Any()));
+    pb::Message answer = KeyMessage(listeners_.Any());
+    handlers_.on_key_request(*answer.mutable_key());
+    Send(link, answer);
   } else {
     return Close(link);
   }

@@ -19,6 +19,8 @@ class Mesh : private Membership::Network {
   struct Handlers {
     std::function<void(LinkId, const pb::Message&)> on_message;
     std::function<void(LinkId)> on_closed;
+    // Adds whose key it is.
+    std::function<void(pb::Key&)> on_key_request;
   };
 
   Mesh(Loop& loop, uint64_t id, PortRange ports, Handlers handlers);

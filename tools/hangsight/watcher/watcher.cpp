@@ -37,7 +37,8 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
             {[this](LinkId link, const pb::Message& message) {
                roles_.OnMessage(link, message, Now());
              },
-             [this](LinkId link) { roles_.OnClosed(link, Now()); }}),
+             [this](LinkId link) { roles_.OnClosed(link, Now()); },
+             std::bind_front(&Watcher::NameOwner, this)}),
       ranks_(loop, listener,
              {.on_listener = std::bind_front(&Mesh::ListenAndShare, &mesh_),
               .on_contact = [this](const Contact& contact) { mesh_.Learn(contact); },
@@ -85,6 +86,13 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
     }).detach();
   }
   ScheduleTick(0ms);
+}
+
+void Watcher::NameOwner(pb::Key& key) {
+  key.set_job(options_.job);
+  for (const ProcessLog& log : ranks_.logs()) {
+    if (!log.departure()) key.add_pids(log.pid());
+  }
 }
 
 void Watcher::Warn(const std::string& text) {

@@ -32,6 +32,7 @@ class Watcher {
   void OnCoverage(const pb::Coverage& coverage);
   void Tell(const pb::Coverage& coverage);
   void Name(pb::Report& report) const;
+  void NameOwner(pb::Key& key);
   void Warn(const std::string& text);
   Pace::Errand CurrentErrand(Instant now);
 
