@@ -90,9 +90,10 @@ class Reader {
   // call, which must not make the place a different one.
   void Resolve(const RawFrame& frame, std::vector<Frame>& frames) const {
     const uintptr_t table = Word(frame.code + layout_.code_line_table);
-    const int64_t line =
-        LineAt(layout_.minor, Bytes(table + kBytesData, Word(table + kObjectLength), kMaxTable),
-               Get<int32_t>(frame.code + layout_.code_first_line), frame.offset);
+    const size_t size = Word(table + kObjectLength);
+    if (size > kMaxTable) return;  // More likely a stale frame than such a function.
+    const int64_t line = LineAt(layout_.minor, Bytes(table + kBytesData, size, kMaxTable),
+                                Get<int32_t>(frame.code + layout_.code_first_line), frame.offset);
     if (line > 0) frames.push_back({FileOf(frame), FunctionOf(frame), static_cast<int>(line)});
   }
 
