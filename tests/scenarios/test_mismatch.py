@@ -139,7 +139,7 @@ def test_late_member_completes_a_mismatch_that_was_never_proven(launch):
         r.world.steps(1)
         if r.rank == 3:
             r.wait("arrive")
-        r.world.all_reduce(409600 if r.rank == 0 else 409598)
+        r.world.all_reduce(4096 if r.rank == 0 else 4094)
         r.world.steps(3)
         r.hold()
 
