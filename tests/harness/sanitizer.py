@@ -57,7 +57,9 @@ class Sanitizer:
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if os.fsencode(f"{self.directory}/report") in (process / "environ").read_bytes():
-                    commands.append((process / "cmdline").read_text().replace("\0", " "))
+                    commands.append(
+                        (process / "cmdline").read_text(errors="replace").replace("\0", " ")
+                    )
         return commands
 
     def take_reports(self):

@@ -35,6 +35,9 @@ def raw(product, host):
     return run
 
 
+@pytest.mark.not_under(
+    "tsan", reason="the rank replaces memory that the shim's threads are reading"
+)
 def test_watcher_outlives_a_corrupt_journal_and_serves_another_job(launch, nodes):
     # On a network of its own, since a journal also holds addresses to dial.
     hosts = nodes(1)

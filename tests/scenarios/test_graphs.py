@@ -24,8 +24,8 @@ def test_replays_are_counted_and_captures_are_not(launch):
                 r.world.recv((r.rank - 1) % 4)
             r.world.all_reduce()
 
-        step()
         r.gpu.put(1)
+        step()
         # Ranks need not agree on a graph that is never launched.
         r.gpu.capture(lambda: r.world.all_reduce(2 + r.rank))
         replay = r.gpu.capture(step)

@@ -170,23 +170,26 @@ def test_rank_that_is_pid_1(launch, nodes):
     assert job.finish() == [3]
 
 
-def test_a_hundred_thousand_communicators(launch):
+def test_a_hundred_thousand_communicators(launch, product):
+    # Sanitizers make threads too slow for more. That is still over twice the journal's slots.
+    total, batch = (10000, 500) if product.sanitizer else (100000, 5000)
+
     @launch(size=2)
     def job(r):
         alone = r.world.split(r.rank)
-        for count in range(100000 if r.rank == 0 else 0):
-            if count % 5000 == 0:
+        for count in range(total if r.rank == 0 else 0):
+            if count % batch == 0:
                 r.post(f"made-{count}", str(len(os.listdir("/proc/self/fd"))).encode())
             child = alone.split(0)
             child.all_reduce()
             child.destroy()
-        for count in range(0, 100000, 5000):
+        for count in range(0, total, batch):
             r.wait(f"made-{count}")
         r.hold(until="fault")
         r.world.all_reduce(1 + r.rank)
         r.world.sync()
 
-    descriptors = [int(job.wait(f"made-{count}")) for count in range(0, 100000, 5000)]
+    descriptors = [int(job.wait(f"made-{count}")) for count in range(0, total, batch)]
     assert max(descriptors[1:]) == min(descriptors[1:])
     job.await_holding()
     job.post("fault")
