@@ -18,12 +18,12 @@ namespace hangsight::control {
 
 // Covers these messages and the journal's layout. It is part of the socket's name, so a shim only
 // ever meets a watcher that speaks it.
-inline constexpr int kVersion = 2;
+inline constexpr int kVersion = 3;
 
 // A new watcher finds its listening socket here.
 inline constexpr int kInheritedSocket = 3;
 
-enum class Type : uint32_t { kHello = 1, kListener, kContacts, kPrint, kMemory };
+enum class Type : uint32_t { kHello = 1, kListener, kContacts, kPrint, kMemory, kFlush, kFail, kStop };
 
 // Shim to watcher, with the journal and, where the kernel has them, a pidfd.
 struct Hello {
@@ -55,6 +55,23 @@ struct Contacts {
 
 // Watcher to shim, which has the job's stderr. The text follows the type.
 inline constexpr size_t kMaxPrintBytes = 32 * 1024;
+
+// Watcher to shim, which sends it back once it has printed all that came before.
+struct Flush {
+  Type type = Type::kFlush;
+};
+
+// Watcher to shim: make that communicator report an error. The verdict follows as text.
+struct Fail {
+  Type type = Type::kFail;
+  uint32_t communicator = 0;  // CommunicatorInfo::serial
+};
+
+// Watcher to shim: exit now.
+struct Stop {
+  Type type = Type::kStop;
+  int32_t status = 0;
+};
 
 // Abstract sockets leave no file behind.
 struct AbstractAddress {

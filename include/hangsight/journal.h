@@ -86,6 +86,7 @@ struct alignas(64) Communicator {
   Published<CommunicatorInfo> info;
   std::atomic<uint32_t> blind_spots;
   std::atomic<uint32_t> holds_captures;  // Captured calls have been left to count when replayed.
+  std::atomic<uint32_t> in_abort;
   alignas(64) std::atomic<uint64_t> returned;  // The index of the last call that NCCL accepted.
   std::atomic<uint64_t> marked;                // The index of the last call that has a GPU mark.
   std::array<std::atomic<uint64_t>, kBarrierOps> barriers_returned;
@@ -139,6 +140,11 @@ struct NcclInfo {
   std::array<char, 3584> settings{};  // Lines of NAME=VALUE, sorted.
 };
 
+// Where the launcher looks for a worker's last words. Empty if it has no such place.
+struct ErrorFile {
+  std::array<char, 1024> path{};
+};
+
 struct Journal {
   std::atomic<int32_t> launcher_rank;  // -1 if the launcher gave none.
   std::atomic<int32_t> launcher_size;  // Zero if it gave none.
@@ -150,6 +156,7 @@ struct Journal {
   std::atomic<uint32_t> communicators_used;
   alignas(64) std::atomic<uint64_t> records_reserved;
   Published<NcclInfo> nccl;
+  Published<ErrorFile> error_file;
   Published<python::Interpreter> python;
   SiteTable sites;
   std::array<Thread, kThreads> threads;

@@ -27,19 +27,27 @@ struct Settings {
   MarkLevel gpu = MarkLevel::kFull;
   LogLevel log_level = LogLevel::kWarn;
   std::string supervisor;  // The socket of `hangsight run`, which sets it.
-
-  // Checked, so that a template's mistakes show, but nothing acts on them.
   Action action = Action::kStop;
   Duration grace = std::chrono::seconds(120);
   std::optional<Duration> hardware_limit;
   std::optional<Duration> stall_limit;
   bool nonfinite = false;
   std::string on_finding;
+  std::string termination_log = "/dev/termination-log";
+
+  // Checked, so that a template's mistakes show, but nothing acts on it.
   std::optional<HostPort> metrics;
 };
 
 inline constexpr std::string_view kSettingPrefix = "HANGSIGHT_";
 inline constexpr std::string_view kDefaultDirectory = "hangsight-reports";
+
+// What ranks exit with when they are stopped.
+inline constexpr int kHangStatus = 86;
+inline constexpr int kHardwareStatus = 87;
+
+// Marks the job's variables in the watcher's environment, which are only for HANGSIGHT_ON_FINDING.
+inline constexpr std::string_view kHookVariablePrefix = "HOOK_";
 
 namespace settings_detail {
 
@@ -62,7 +70,11 @@ bool Verbatim(Settings& settings, std::string_view text) {
 
 template <auto field>
 bool Limit(Settings& settings, std::string_view text) {
-  return LowerCase(text) == "off" || Parsed<field, ParseDuration>(settings, text);
+  if (LowerCase(text) == "off") return true;
+  const bool valid = Parsed<field, ParseDuration>(settings, text);
+  // Whoever writes zero means no limit, not one that ends every job.
+  if (settings.*field == Duration::zero()) (settings.*field).reset();
+  return valid;
 }
 
 inline bool ReadAction(Settings& settings, std::string_view text) {
@@ -103,6 +115,7 @@ inline constexpr std::array kRules = {
          Parsed<&Settings::ports, ParsePortRange>},
     Rule{"STALL_LIMIT", kLimit, Limit<&Settings::stall_limit>},
     Rule{"SUPERVISOR", "", Verbatim<&Settings::supervisor>},
+    Rule{"TERMINATION_LOG", "", Verbatim<&Settings::termination_log>},
     Rule{"TOKEN", "", Verbatim<&Settings::token>},
     Rule{"WARN_AFTER", kDuration, Parsed<&Settings::warn_after, ParseDuration>},
 };
