@@ -23,7 +23,16 @@ inline constexpr int kVersion = 3;
 // A new watcher finds its listening socket here.
 inline constexpr int kInheritedSocket = 3;
 
-enum class Type : uint32_t { kHello = 1, kListener, kContacts, kPrint, kMemory, kFlush, kFail, kStop };
+enum class Type : uint32_t {
+  kHello = 1,
+  kListener,
+  kContacts,
+  kPrint,
+  kMemory,
+  kFlush,
+  kFail,
+  kStop
+};
 
 // Shim to watcher, with the journal and, where the kernel has them, a pidfd.
 struct Hello {

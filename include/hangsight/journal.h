@@ -7,6 +7,7 @@
 
 #include "hangsight/clock.h"
 #include "hangsight/contact.h"
+#include "hangsight/failures.h"
 #include "hangsight/published.h"
 #include "hangsight/python_layout.h"
 #include "hangsight/signature.h"
@@ -158,6 +159,7 @@ struct Journal {
   Published<NcclInfo> nccl;
   Published<ErrorFile> error_file;
   Published<python::Interpreter> python;
+  Failures failures;
   SiteTable sites;
   std::array<Thread, kThreads> threads;
   std::array<Communicator, kCommunicators> communicators;

@@ -97,7 +97,7 @@ class Reader {
     if (line > 0) frames.push_back({FileOf(frame), FunctionOf(frame), static_cast<int>(line)});
   }
 
- private:
+ protected:
   static constexpr size_t kMaxTable = 1 << 20;
   static constexpr size_t kMaxCharacters = 1024;
 
