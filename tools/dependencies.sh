@@ -110,6 +110,13 @@ need_torch() {
   torch_env=$venv
 }
 
+# A layer for PyTorch's environment, which has the rest of what Lightning imports.
+need_lightning() {
+  need_venv lightning --no-deps lightning==2.6.6 lightning-utilities==0.15.3 packaging==26.4 \
+    PyYAML==6.0.5 torchmetrics==1.9.0 tqdm==4.70.2
+  lightning_env=$venv
+}
+
 # Sets `pythons` to a directory with each CPython whose frames are read, and one whose are not.
 # Without micromamba or conda-forge it lacks them, and their tests are reported as skipped.
 need_pythons() {
