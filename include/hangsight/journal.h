@@ -10,6 +10,7 @@
 #include "hangsight/failures.h"
 #include "hangsight/published.h"
 #include "hangsight/python_layout.h"
+#include "hangsight/samples.h"
 #include "hangsight/signature.h"
 #include "hangsight/site_table.h"
 
@@ -165,6 +166,7 @@ struct Journal {
   std::array<Communicator, kCommunicators> communicators;
   // Record n lies at n % kRecords, as version n + 1.
   std::array<Published<Record>, kRecords> records;
+  SamplePool samples;
 
   void Append(const Record& record) {
     const uint64_t position = records_reserved.fetch_add(1, std::memory_order_relaxed);

@@ -42,7 +42,7 @@ function(add_layer name)
 endfunction()
 
 add_layer(model
-  SOURCES job.cpp report.proto snapshot.proto
+  SOURCES job.cpp nonfinite.proto report.proto snapshot.proto
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
