@@ -9,6 +9,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -62,7 +64,10 @@ struct Contacts {
   bool operator==(const Contacts&) const = default;
 };
 
-// Watcher to shim, which has the job's stderr. The text follows the type.
+// Watcher to shim, which has the job's stderr. The text follows.
+struct Print {
+  Type type = Type::kPrint;
+};
 inline constexpr size_t kMaxPrintBytes = 32 * 1024;
 
 // Watcher to shim, which sends it back once it has printed all that came before.
@@ -81,6 +86,16 @@ struct Stop {
   Type type = Type::kStop;
   int32_t status = 0;
 };
+
+// The message that a packet begins with, if it is of that type.
+template <typename Message>
+std::optional<Message> HeadOf(std::string_view packet) {
+  Message message;
+  const Type expected = message.type;
+  if (packet.size() < sizeof message) return std::nullopt;
+  std::memcpy(static_cast<void*>(&message), packet.data(), sizeof message);
+  return message.type == expected ? std::optional(message) : std::nullopt;
+}
 
 // Abstract sockets leave no file behind.
 struct AbstractAddress {
