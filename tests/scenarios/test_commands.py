@@ -130,6 +130,7 @@ def test_dump_of_a_live_job(launch, nodes):
         r.world.sync()
 
     job.await_holding()
+    job.await_coverage(4)
     done = job.product.command(job.hosts[0], "dump")
     assert done.returncode == 0
     assert done.stdout.startswith("Job: 4 ranks on 1 node, no findings\n")
@@ -139,6 +140,23 @@ def test_dump_of_a_live_job(launch, nodes):
     done = job.product.command(job.hosts[0], "dump")
     assert done.returncode == 1
     assert done.stdout.startswith("hangsight: rank 2 (node0, ")
+
+
+def test_dump_waits_for_a_watcher_that_is_starting(launch, nodes, product, tmp_path):
+    (node,) = nodes(1)
+    gate = node.own_workdir / "gate"
+    late = product.with_watcher_prelude(tmp_path / "jobs", f"until [ -e {gate} ]; do sleep 1; done")
+
+    @launch(size=1, hosts=[node], LD_PRELOAD=late)
+    def job(r):
+        r.world.steps(1)
+        r.hold()
+
+    job.await_holding()
+    script = '"$0" dump & touch gate; wait $!'
+    job.start(node, ["sh", "-c", script, product.executable], LD_PRELOAD=None)
+    assert job.processes[1].wait() == 0, job.output()
+    assert job.output().startswith("Job: 1 rank on 1 node, no findings\n")
 
 
 def test_run_passes_on_arguments_and_settings(hangsight, product):

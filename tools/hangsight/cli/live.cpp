@@ -7,6 +7,7 @@
 #include <iostream>
 #include <list>
 #include <set>
+#include <thread>
 
 #include "hangsight/control.h"
 #include "net/cipher.h"
@@ -92,16 +93,35 @@ std::vector<pb::Report> JobsIn(const std::vector<pb::Message>& answers,
   return reports;
 }
 
-std::set<std::string> QuerySockets() {
-  std::set<std::string> names;
-  std::ifstream sockets("/proc/net/unix");
-  for (std::string line; std::getline(sockets, line);) {
-    const size_t at = line.find(" @" + control::SocketPrefix());
-    if (at != std::string::npos && line.ends_with(control::kQuerySuffix)) {
-      names.insert(line.substr(at + 2));
+// A rank makes its watcher's socket and goes on, so a job can be at work before its watcher is.
+struct WatcherSockets {
+  WatcherSockets() {
+    const std::string prefix = control::SocketPrefix();
+    std::set<std::string> others;
+    std::ifstream sockets("/proc/net/unix");
+    for (std::string line; std::getline(sockets, line);) {
+      const size_t at = line.find(" @" + prefix);
+      if (at == std::string::npos) continue;
+      const std::string name = line.substr(at + 2);
+      if (name.ends_with(control::kQuerySuffix)) queries.insert(name);
+      if (name.find('/', prefix.size()) == std::string::npos) others.insert(name);
     }
+    starting = std::any_of(others.begin(), others.end(), [&](const std::string& name) {
+      return !queries.contains(name + std::string(control::kQuerySuffix));
+    });
   }
-  return names;
+
+  std::set<std::string> queries;
+  bool starting = false;
+};
+
+std::set<std::string> QuerySockets() {
+  const Instant deadline = Now() + kTimeToAnswer;
+  for (;;) {
+    WatcherSockets sockets;
+    if (!sockets.starting || Now() >= deadline) return std::move(sockets.queries);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
 }
 
 // `advice` is for when there are none.
