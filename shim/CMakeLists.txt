@@ -26,7 +26,9 @@ add_library(hangsight_shim SHARED
   nccl_copy.cpp
   nccl_info.cpp
   nccl_lookup.cpp
+  orders.cpp
   origin.cpp
+  printer.cpp
   python_runtime.cpp
   real_dlsym.cpp
   real_nccl.cpp

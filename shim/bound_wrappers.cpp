@@ -11,10 +11,10 @@ namespace {
 template <auto exported>
 struct Bound;
 
-template <typename... Args, ncclResult_t (*exported)(Args...)>
+template <typename Result, typename... Args, Result (*exported)(Args...)>
 struct Bound<exported> {
   template <size_t kSlot>
-  static ncclResult_t Call(Args... args) {
+  static Result Call(Args... args) {
     NcclCopy& copy = *NcclCopy::InSlot(kSlot);
     const CopyScope forward_to(copy);
     const GroupOfCopyScope group(copy);

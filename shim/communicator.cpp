@@ -33,7 +33,8 @@ void Communicator::BeginInit(const journal::CommunicatorInfo& info, uint32_t bli
   slot_.returned = slot_.marked = 0;
   for (auto& returned : slot_.barriers_returned) returned = 0;
   slot_.blind_spots = blind_spots;
-  slot_.holds_captures = 0;
+  slot_.holds_captures = slot_.in_abort = 0;
+  failed_ = false;
   unfollowed_graphs_ = 0;
   slot_.gpu.Store({});
   info_ = info;
@@ -71,6 +72,11 @@ void Communicator::NoteAsyncError(ncclResult_t result, const char* error) {
   if (info_.error != ncclSuccess) return;
   SetError(result, error);
   slot_.info.Store(info_);
+}
+
+void Communicator::Fail(uint32_t serial) {
+  const std::lock_guard lock(info_mutex_);
+  if (serial == info_.serial) failed_.store(true, std::memory_order_release);
 }
 
 Communicator::Sequence& Communicator::SequenceOf(const Signature& signature) {

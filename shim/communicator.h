@@ -73,6 +73,11 @@ class Communicator {
   void CancelTeardown();
   // Returns false if another thread already has.
   bool Close();
+  void NoteInAbort(bool inside) { slot_.in_abort = inside ? 1 : 0; }
+
+  // From now on it reports the verdict as its error. Ignored if `serial` has been closed.
+  void Fail(uint32_t serial);
+  bool failed() const { return failed_.load(std::memory_order_acquire); }
 
   // Graphs with its calls whose launches we may not see. Ignored if `serial` has been closed.
   void CountUnfollowedGraphs(uint32_t serial, int change);
@@ -106,6 +111,7 @@ class Communicator {
   journal::CommunicatorInfo info_;
   journal::State state_before_teardown_ = journal::State::kReady;
   int unfollowed_graphs_ = 0;
+  std::atomic<bool> failed_ = false;
 
   // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
   std::mutex launch_mutex_;

@@ -115,6 +115,7 @@ void Creations::Begin(Creation& creation, const ncclConfig_t* config) {
   shim_.journal.launcher_size = LauncherSize();
   if (!described_nccl_.exchange(true)) shim_.journal.nccl.Store(ReadNcclInfo());
   if (creation.output == nullptr) return;
+  shim_.orders.ForgetVerdict();
   NameIn(config).copy(creation.info.name.data(), creation.info.name.size() - 1);
   creation.communicator = shim_.registry.Add(creation.info, creation.blind_spots);
   if (creation.communicator == nullptr) {

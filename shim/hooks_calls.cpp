@@ -26,12 +26,8 @@ ncclResult_t StartGroup(Forward forward) {
 }
 
 template <typename Forward>
-ncclResult_t EndGroup(bool launches, Forward forward) {
-  const HookScope scope;
-  if (scope.nested() || thread_state.group_depth == 0 || --thread_state.group_depth > 0 ||
-      thread_state.group == nullptr) {
-    return forward();
-  }
+ncclResult_t LaunchGroup(bool launches, Forward forward) {
+  if (thread_state.group == nullptr) return forward();
   Group& group = *thread_state.group;
   if (!launches) group.calls.clear();
   WithShim([&](Shim&) { BeginGroupLaunch(group); });
@@ -42,6 +38,17 @@ ncclResult_t EndGroup(bool launches, Forward forward) {
   });
   ForgetOpenGroup();
   return result;
+}
+
+template <typename Forward>
+ncclResult_t EndGroup(bool launches, Forward forward) {
+  const HookScope scope;
+  if (scope.nested() || thread_state.group_depth == 0 || --thread_state.group_depth > 0) {
+    return forward();
+  }
+  const bool failed = std::exchange(thread_state.group_failed, false);
+  const ncclResult_t result = LaunchGroup(launches, forward);
+  return failed && Accepted(result) ? kVerdictError : result;
 }
 
 // Traffic that has no counterpart to compare it with.

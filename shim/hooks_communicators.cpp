@@ -95,8 +95,20 @@ ncclResult_t Around(ncclComm_t handle, Before before, Forward forward, After aft
   return result;
 }
 
+// Whether the watcher has made it fail, so that a call that needs its peers would only hang.
+bool HasFailed(ncclComm_t handle) {
+  bool failed = false;
+  if (thread_state.inside_hook) return failed;
+  WithShim([&](Shim& shim) {
+    const Communicator* communicator = shim.creations.Find(handle);
+    failed = communicator != nullptr && communicator->failed();
+  });
+  return failed;
+}
+
 template <typename Forward>
 ncclResult_t Barrier(Op op, ncclComm_t handle, Forward forward) {
+  if (HasFailed(handle)) return RefuseWithVerdict();
   return Around(
       handle,
       [op](Shim& shim, Communicator& communicator) {
@@ -118,20 +130,30 @@ ncclResult_t Drain(ncclComm_t handle, Forward forward, After after) {
   return Around(handle, before, forward, after);
 }
 
+void NoteStatus(Shim& shim, Communicator& communicator, ncclResult_t status) {
+  if (status == ncclSuccess) {
+    shim.creations.MakeReady(communicator);
+    communicator.OnSettled();
+  } else if (communicator.initialising.exchange(false)) {
+    communicator.FailInit(status, RealLastError());
+  } else {
+    communicator.NoteAsyncError(status, RealLastError());
+  }
+}
+
 void BeginAbort(Shim&, Communicator& communicator) {
+  communicator.NoteInAbort(true);
   communicator.BeginAbort();
 }
 
 void AfterEnding(Shim&, Communicator& communicator, ncclResult_t result) {
+  communicator.NoteInAbort(false);
   if (Refused(result)) communicator.CancelTeardown();
 }
 
 void AfterFree(Shim& shim, Communicator& communicator, ncclResult_t result) {
-  if (Refused(result)) {
-    communicator.CancelTeardown();
-  } else {
-    shim.registry.Remove(communicator);
-  }
+  AfterEnding(shim, communicator, result);
+  if (!Refused(result)) shim.registry.Remove(communicator);
 }
 
 }  // namespace
@@ -184,6 +206,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
                            ncclConfig_t* config) {
+  if (HasFailed(comm)) return RefuseWithVerdict();
   return CreateChild(
       comm, color == NCCL_SPLIT_NOCOLOR ? nullptr : child, config,
       [&](Creations& all, Communicator& parent) { return all.FromSplit(parent, color); },
@@ -228,18 +251,18 @@ ncclResult_t ncclCommResume(ncclComm_t comm) {
 // We never ask this ourselves: it joins NCCL's background job, so it is not a pure read.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
   const auto after = [&](Shim& shim, Communicator& communicator, ncclResult_t result) {
-    if (result != ncclSuccess || *status == ncclInProgress) return;
-    if (*status == ncclSuccess) {
-      shim.creations.MakeReady(communicator);
-      communicator.OnSettled();
-    } else if (communicator.initialising.exchange(false)) {
-      communicator.FailInit(*status, RealLastError());
-    } else {
-      communicator.NoteAsyncError(*status, RealLastError());
-    }
+    if (result != ncclSuccess) return;
+    if (*status != ncclInProgress) NoteStatus(shim, communicator, *status);
+    if (communicator.failed() && Accepted(*status)) *status = kVerdictError;
   };
   return Around(
       comm, [](Shim&, Communicator&) {}, FORWARD(ncclCommGetAsyncError, comm, status), after);
+}
+
+const char* ncclGetLastError(ncclComm_t comm) {
+  const Shim* shim = Shim::Current();
+  const char* verdict = shim != nullptr ? shim->orders.verdict() : nullptr;
+  return verdict != nullptr ? verdict : FORWARD(ncclGetLastError, comm)();
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {

@@ -26,6 +26,7 @@ struct ParkedGroup {
 
 struct ThreadState {
   bool inside_hook;
+  bool group_failed;  // A call of the open group was refused with the verdict.
   int group_depth;
   Group* group;  // Freed through a pthread key, so that this stays trivially destructible.
   std::array<ParkedGroup, NcclCopy::kMost> parked;
@@ -76,6 +77,12 @@ void ForgetGroupsOfAllCopies();
 // The communicator for a call that will take a place in its order, or null.
 Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature);
 
+// Answers a call on a communicator that the watcher has made fail. As in NCCL, its group fails too.
+inline ncclResult_t RefuseWithVerdict() {
+  if (thread_state.group_depth > 0) thread_state.group_failed = true;
+  return kVerdictError;
+}
+
 // Journals the open group's calls, just before the outermost GroupEnd is forwarded.
 void BeginGroupLaunch(Group& group);
 void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
@@ -88,9 +95,11 @@ ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t
   if (scope.nested()) return forward();
   Call call{.signature = signature, .stream = stream};
   Launch launch{.stream = stream};
+  bool failed = false;
   WithShim([&](Shim& shim) {
     call.communicator = CommunicatorFor(shim, handle, signature);
-    if (call.communicator == nullptr) return;
+    failed = call.communicator != nullptr && call.communicator->failed();
+    if (call.communicator == nullptr || failed) return;
     call.origin = CurrentOrigin(shim);
     call.capture = shim.graphs.CaptureOf(stream);
     if (thread_state.group_depth > 0 || call.capture != 0) return;
@@ -98,6 +107,7 @@ ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t
     launch.communicator->Enter(call, launch);
     launch.communicator->BeforeLaunch(launch);
   });
+  if (failed) return RefuseWithVerdict();
   const ncclResult_t result = forward();
   if (call.communicator == nullptr) return result;
   WithShim([&](Shim& shim) {

@@ -71,6 +71,23 @@ std::string LauncherJobName() {
   return "";
 }
 
+journal::ErrorFile LauncherErrorFile() {
+  journal::ErrorFile file;
+  if (const std::string setting = Variable("TORCHELASTIC_ERROR_FILE"); !setting.empty()) {
+    const std::string path = AbsoluteDirectory(setting);
+    if (path.size() < file.path.size()) path.copy(file.path.data(), path.size());
+  }
+  return file;
+}
+
+void AddHookVariables(std::vector<std::string>& environment) {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    // The hook is no rank.
+    if (std::string_view(*entry).starts_with("LD_PRELOAD=")) continue;
+    environment.push_back(std::string(kHookVariablePrefix) + *entry);
+  }
+}
+
 std::string AbsoluteDirectory(const std::string& setting) {
   std::string directory = setting.empty() ? std::string(kDefaultDirectory) : setting;
   // Job templates and YAML pass a tilde on unexpanded.

@@ -1,6 +1,8 @@
 // Reaches the NCCL that the application loaded.
 #pragma once
 
+#include <type_traits>
+
 #include "shim/nccl_api.h"
 #include "shim/wrapped_nccl.h"
 
@@ -18,9 +20,13 @@ void* FindRealFunction(const char* name);
 void* RealFunction(Wrapped function, const void* caller);
 
 template <typename Function, typename... Args>
-ncclResult_t CallReal(Wrapped function, const void* caller, Args... args) {
+auto CallReal(Wrapped function, const void* caller, Args... args) {
   auto* real = reinterpret_cast<Function*>(RealFunction(function, caller));
-  return real != nullptr ? real(args...) : ncclInvalidUsage;
+  if constexpr (std::is_same_v<decltype(real(args...)), ncclResult_t>) {
+    return real != nullptr ? real(args...) : ncclInvalidUsage;
+  } else {
+    return real != nullptr ? real(args...) : "";
+  }
 }
 
 // NCCL's own account of its latest error.

@@ -59,6 +59,7 @@ journal::Journal& MapJournal(const Descriptor& file) {
   auto& journal = *static_cast<journal::Journal*>(memory);
   journal.launcher_rank = LauncherRank();
   journal.exit_status = -1;
+  journal.error_file.Store(LauncherErrorFile());
   return journal;
 }
 
@@ -79,6 +80,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
       watcher(socket_name, std::move(command), std::move(file)),
       registry(memory, stream_order),
       creations(*this),
+      orders(settings.action, memory, registry),
       poller_(registry) {}
 
 void Shim::Create() {
@@ -102,11 +104,13 @@ void Shim::Create() {
     if (const char* value = std::getenv(name))
       environment.push_back(name + ("=" + std::string(value)));
   }
+  if (!settings.on_finding.empty()) AddHookVariables(environment);
   const std::string socket_name = WatcherSocketName();
-  WatcherCommand command{watcher,
-                         {"--socket", socket_name, "--directory",
-                          AbsoluteDirectory(settings.directory), "--job", LauncherJobName()},
-                         std::move(environment)};
+  WatcherCommand command{
+      watcher,
+      {"--socket", socket_name, "--directory", AbsoluteDirectory(settings.directory), "--job",
+       LauncherJobName(), "--workdir", AbsoluteDirectory(".")},
+      std::move(environment)};
   if (const char* path = std::getenv("LD_LIBRARY_PATH")) command.library_path = path;
   Descriptor file = CreateJournalFile();
   journal::Journal& journal = MapJournal(file);
@@ -117,7 +121,7 @@ void Shim::Create() {
   current_ = shim;
 
   shim->watcher.TryAttach();
-  StartThread("hangsight-link", [] { WithShim([](Shim& on) { on.watcher.Serve(); }); });
+  StartThread("hangsight-link", [] { WithShim([](Shim& on) { on.watcher.Serve(on.orders); }); });
 }
 
 Shim* Shim::Activate() noexcept {

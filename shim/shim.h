@@ -8,6 +8,7 @@
 #include "shim/creation.h"
 #include "shim/graphs.h"
 #include "shim/mark_poller.h"
+#include "shim/orders.h"
 #include "shim/registry.h"
 #include "shim/sites.h"
 #include "shim/stream_order.h"
@@ -38,6 +39,7 @@ class Shim {
   Graphs graphs;
   Registry registry;
   Creations creations;
+  Orders orders;
 
  private:
   Shim(Settings parsed, journal::Journal& memory, const std::string& socket_name,

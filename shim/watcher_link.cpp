@@ -112,7 +112,7 @@ void WatcherLink::StartWatcherIfElected(bool with_library_path) {
   vacancy_.Close();
 }
 
-void WatcherLink::Serve() {
+void WatcherLink::Serve(Orders& orders) {
   for (int failures = 0; !detached_; ++failures) {
     if (failures == kMaxFailures) {
       throw std::runtime_error("the watcher " + command_.executable +
@@ -123,13 +123,13 @@ void WatcherLink::Serve() {
     StartWatcherIfElected(/*with_library_path=*/failures % 2 == 1);
     starting_ = false;
     const Instant attached_at = Now();
-    ReceiveUntilClosed();
+    ReceiveUntilClosed(orders);
     if (Now() - attached_at > 1s) failures = 0;
     std::this_thread::sleep_for(10ms * (1 << failures));
   }
 }
 
-void WatcherLink::ReceiveUntilClosed() {
+void WatcherLink::ReceiveUntilClosed(Orders& orders) {
   std::vector<char> packet(sizeof(control::Type) + control::kMaxPrintBytes);
   for (;;) {
     std::unique_lock lock(mutex_);
@@ -141,20 +141,34 @@ void WatcherLink::ReceiveUntilClosed() {
       poll(&input, 1, 5000);
       continue;
     }
-    control::Type type{};
-    if (size < static_cast<ssize_t>(sizeof type)) {
+    if (size < static_cast<ssize_t>(sizeof(control::Type))) {
       socket_.Close();
       contacts_current_ = false;
       return;
     }
-    std::memcpy(&type, packet.data(), sizeof type);
-    if (type == control::Type::kContacts && size == sizeof contacts_) {
-      std::memcpy(static_cast<void*>(&contacts_), packet.data(), size);
+    const std::string_view received(packet.data(), size);
+    if (const auto contacts = control::HeadOf<control::Contacts>(received)) {
+      contacts_ = *contacts;
       contacts_current_ = true;
-    } else if (type == control::Type::kPrint) {
+    } else {
       lock.unlock();
-      Print({packet.data() + sizeof type, size - sizeof type});
+      Obey(received, orders);
     }
+  }
+}
+
+void WatcherLink::Obey(std::string_view packet, Orders& orders) {
+  if (control::HeadOf<control::Print>(packet)) {
+    printer_.Print(std::string(packet.substr(sizeof(control::Print))));
+  } else if (control::HeadOf<control::Flush>(packet)) {
+    printer_.Afterwards([this] {
+      const std::lock_guard lock(mutex_);
+      Send(socket_, control::Flush());
+    });
+  } else if (const auto fail = control::HeadOf<control::Fail>(packet)) {
+    orders.Fail(fail->communicator, packet.substr(sizeof *fail));
+  } else if (const auto stop = control::HeadOf<control::Stop>(packet)) {
+    orders.Stop(stop->status);
   }
 }
 

@@ -9,6 +9,8 @@
 #include "hangsight/control.h"
 #include "hangsight/settings.h"
 #include "shim/descriptor.h"
+#include "shim/orders.h"
+#include "shim/printer.h"
 #include "shim/watcher_spawn.h"
 
 namespace hangsight::shim {
@@ -27,7 +29,7 @@ class WatcherLink {
   std::optional<Contact> ContactOn(const Contact& interface, PortRange ports);
 
   // Runs on our own thread until Detach, and throws if there can be no watcher.
-  void Serve();
+  void Serve(Orders& orders);
 
   bool starting() const { return starting_.load(); }
 
@@ -45,13 +47,15 @@ class WatcherLink {
 
   bool Connect();
   void StartWatcherIfElected(bool with_library_path);
-  void ReceiveUntilClosed();
+  void ReceiveUntilClosed(Orders& orders);
+  void Obey(std::string_view packet, Orders& orders);
 
   const control::AbstractAddress address_;
   const WatcherCommand command_;
   control::Hello hello_;
   std::atomic<bool> starting_ = true;
   std::atomic<bool> detached_ = false;
+  Printer printer_;
 
   std::mutex mutex_;  // Never held across anything that waits.
   Descriptor journal_;

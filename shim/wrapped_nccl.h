@@ -34,6 +34,7 @@
   X(ncclDevCommCreate)            \
   X(ncclGather)                   \
   X(ncclGatherConfig)             \
+  X(ncclGetLastError)             \
   X(ncclGetUniqueId)              \
   X(ncclGroupEnd)                 \
   X(ncclGroupSimulateEnd)         \

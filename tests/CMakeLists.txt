@@ -6,7 +6,7 @@ set_target_properties(probe PROPERTIES SKIP_BUILD_RPATH ON
 
 add_executable(unit_tests
   unit/admission_test.cpp unit/coverage_notice_test.cpp unit/interfaces_test.cpp
-  unit/ledger_test.cpp
+  unit/countdown_test.cpp unit/ledger_test.cpp
   unit/alignment_test.cpp unit/cycle_test.cpp unit/graph_test.cpp
   unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp
   unit/oom_kills_test.cpp unit/proof_test.cpp unit/report_test.cpp unit/scene.cpp

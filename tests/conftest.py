@@ -16,6 +16,7 @@ from harness.product import TESTS, Product  # noqa: E402
 from harness.sanitizer import Sanitizer  # noqa: E402
 
 CLONE_NEWNET = 0x40000000
+EAGER_TO_STOP = {"HANGSIGHT_ACTION": "stop", "HANGSIGHT_GRACE": "1s"}
 
 
 def pytest_addoption(parser):
@@ -95,11 +96,12 @@ def nodes(request, product, tmp_path, cleanup):
 
 
 @pytest.fixture
-def new_job(product, tmp_path, host, cleanup):
+def new_job(request, product, tmp_path, host, cleanup):
     jobs = []
+    defaults = EAGER_TO_STOP if request.node.get_closest_marker("legal") else {}
 
     def make(hosts=None):
-        jobs.append(Job(product, tmp_path / "jobs" / str(len(jobs)), hosts or [host]))
+        jobs.append(Job(product, tmp_path / "jobs" / str(len(jobs)), hosts or [host], defaults))
         cleanup.callback(jobs[-1].stop)
         return jobs[-1]
 

@@ -12,7 +12,7 @@ from harness.product import TESTS
 UNWRAPPED = {
     "queries": """
         CommCount CommCuDevice CommMemStats CommQueryProperties CommUserRank GetErrorString
-        GetLastError GetVersion WinGetUserPtr""",
+        GetVersion WinGetUserPtr""",
     "local resources": """
         CommDeregister CommRegister CommWindowDeregister DevCommDestroy MemAlloc MemFree
         RedOpCreatePreMulSum RedOpDestroy""",

@@ -17,10 +17,11 @@ REPORTS = "hangsight-reports"
 
 
 class Job:
-    def __init__(self, product, directory, hosts):
+    def __init__(self, product, directory, hosts, defaults=None):
         self.product = product
         self.directory = directory
         self.hosts = hosts
+        self.defaults = defaults or {}
         self.processes = []
         self.placement = []
         directory.mkdir(parents=True)
@@ -33,7 +34,8 @@ class Job:
         (self.packages / "harness").symlink_to(TESTS / "harness")
 
     def start(self, host, command, **settings):
-        environment = self.product.environment(host, SCENARIO_MAILBOX=self.directory, **settings)
+        settings = {"SCENARIO_MAILBOX": self.directory, **self.defaults, **settings}
+        environment = self.product.environment(host, **settings)
         with (self.directory / f"output-{len(self.processes)}").open("wb") as output:
             process = subprocess.Popen(
                 host.wrap(command, environment),
@@ -135,6 +137,16 @@ class Job:
 
         return self.wait_until(covered, f"a live report of {count} ranks")
 
+    def await_waited(self, seconds):
+        """Returns the live report once a wait in it is that old."""
+
+        def aged():
+            report = self.live()
+            open_findings = [f for f in report["findings"] if not f["resolved"]] if report else []
+            return report if any(f["waited_s"] >= seconds for f in open_findings) else None
+
+        return self.wait_until(aged, f"a wait of {seconds} s")
+
     def thread_names(self):
         names = set()
         for process in self.processes:
@@ -145,6 +157,11 @@ class Job:
 
     def watchers(self):
         return [pid for host in self.hosts for pid in host.watchers()]
+
+    def kill_watchers(self):
+        for pid in self.watchers():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def finish(self):
         """Lets ranks that hold go on, and returns the exit statuses once the watchers are gone."""

@@ -32,6 +32,9 @@ class Mailbox:
     def has(self, name):
         return (self.directory / name).exists()
 
+    def until(self, condition):
+        return wait_until(condition, lambda: condition.__name__)
+
     def wait(self, name, context=str):
         wait_until(lambda: self.has(name), lambda: f"the message {name!r}\n{context()}")
         return (self.directory / name).read_bytes()

@@ -78,6 +78,10 @@ def unique_id():
     return made
 
 
+def last_error():
+    return function("ncclGetLastError", ctypes.c_char_p)(None)
+
+
 def config(blocking):
     return byref(Config(ctypes.sizeof(Config), 0xCAFEBEEF, 21400, int(blocking)))
 
@@ -226,6 +230,11 @@ class Comm:
             call(through, self.handle, byref(state))
             os.sched_yield()
         assert state.value == 0
+
+    def async_error(self):
+        state = c_int()
+        call("ncclCommGetAsyncError", self.handle, byref(state))
+        return state.value
 
     def split(self, color, key=0):
         child = Comm(self.gpu)

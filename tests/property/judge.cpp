@@ -1,5 +1,7 @@
 #include "property/judge.h"
 
+#include "model/findings.h"
+
 namespace hangsight::sim {
 namespace {
 
@@ -121,6 +123,28 @@ void JudgeWithdrawals(const std::vector<SentReport>& reports, const Program& pro
   }
 }
 
+// The simulated ranks ignore an order to stop, so the rest of the run shows what it would cost.
+void JudgeStops(const Facts& facts, const std::vector<SentReport>& reports, Verdict& verdict) {
+  const auto stops = [](const pb::Action& action) { return action.kind() == pb::Action::STOP; };
+  const auto hangs = [](const Finding& finding) {
+    return finding.proven() && HasLiveWaiter(finding);
+  };
+  bool stopped = false;
+  bool due = false;
+  for (const SentReport& sent : reports) {
+    const pb::Report& report = sent.report;
+    stopped |= std::any_of(report.actions().begin(), report.actions().end(), stops);
+    due |= sent.at <= facts.truth.still_at + kPatience &&
+           std::any_of(report.findings().begin(), report.findings().end(), hangs);
+  }
+  if (stopped && facts.truth.doomed.empty()) {
+    verdict.breaches.emplace("false-stop", "every rank can finish");
+  }
+  if (!stopped && due && !facts.disturbed && !facts.truth.waiting.empty()) {
+    verdict.breaches.emplace("never-stopped", "ranks " + RanksText(facts.truth.waiting) + " wait");
+  }
+}
+
 std::vector<const Finding*> FindingsIn(const std::vector<pb::Report>& reports) {
   std::vector<const Finding*> findings;
   for (const pb::Report& report : reports) {
@@ -190,6 +214,7 @@ Verdict Judge(const Facts& facts, const Observations& seen) {
     }
   }
   JudgeWithdrawals(seen.reports, facts.program, verdict);
+  JudgeStops(facts, seen.reports, verdict);
   JudgeEnding(facts, seen, verdict);
   return verdict;
 }

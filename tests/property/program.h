@@ -17,6 +17,7 @@ using Ranks = std::set<int>;
 
 // HANGSIGHT_WARN_AFTER. No wait in a healthy job comes near it.
 inline constexpr Duration kPatience = 3s;
+inline constexpr Duration kSimulatedGrace = 1s;
 
 // An endless sleep, kernel or outage does end, long after the watchers have stopped looking. They
 // cannot know that it will not, so they must prove nothing from it.

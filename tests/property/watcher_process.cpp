@@ -11,6 +11,8 @@ pb::Node NewIdentity(const Host& host, Random& random) {
   pb::Node identity;
   identity.set_id(random.Bits() | 1);
   identity.set_host("node" + std::to_string(host.number));
+  identity.mutable_policy()->set_response(pb::Policy::STOP);
+  identity.mutable_policy()->set_grace_ns(kSimulatedGrace.count());
   return identity;
 }
 

@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 
+import pytest
+
 from harness import nccl
 
 SOON = {"HANGSIGHT_WARN_AFTER": "1s"}
@@ -135,6 +137,7 @@ def test_rank_that_is_stopped_after_making_the_call_is_named(launch):
     assert job.await_text("is stopped by a signal").count("hangsight:") == 1
 
 
+@pytest.mark.legal
 def test_repeated_waits_for_one_rank_are_told_once(launch):
     @launch(**SOON)
     def job(r):

@@ -14,6 +14,7 @@ def counts(report, communicator=0):
     return {(member["collectives"], member["sends"], member["receives"]) for member in members}
 
 
+@pytest.mark.legal
 def test_replays_are_counted_and_captures_are_not(launch):
     @launch()
     def job(r):
@@ -38,6 +39,7 @@ def test_replays_are_counted_and_captures_are_not(launch):
     assert counts(job.assert_healthy()) == {(43, 21, 21)}
 
 
+@pytest.mark.legal
 def test_graph_over_two_streams_and_communicators(launch):
     @launch(size=2)
     def job(r):
@@ -116,6 +118,7 @@ def test_fault_after_replays_and_a_failed_capture_is_proven(launch):
     job.await_finding(kind="mismatch", culprits=[3], seq=3, proven=True, blind_spots=[])
 
 
+@pytest.mark.legal
 def test_rank_may_leave_while_another_is_late_in_its_graph(launch):
     @launch(size=2, HANGSIGHT_WARN_AFTER="1s")
     def job(r):
@@ -203,6 +206,7 @@ def test_rank_that_exits_in_the_middle_of_a_replay(launch):
 
 
 @pytest.mark.parametrize("hidden", [[0, 1, 2, 3], [1]], ids=["all", "one"])
+@pytest.mark.legal
 def test_hidden_replays_raise_no_alarm(launch, hidden):
     @launch()
     def job(r):

@@ -9,6 +9,8 @@ import pytest
 
 from harness import nccl
 
+pytestmark = pytest.mark.legal
+
 
 def test_every_operation_gives_its_result_and_is_counted(launch):
     @launch()

@@ -9,6 +9,8 @@ from harness import nccl
 from harness.hosts import NAMES, add_second_network
 from harness.watching import Stepper, await_leader, key_of, on_cue
 
+pytestmark = pytest.mark.legal
+
 # However slowly a test runs, its own waits are no finding.
 PATIENT = {"HANGSIGHT_WARN_AFTER": "1h"}
 

@@ -115,6 +115,7 @@ def test_watchers_that_are_killed_together_meet_again_without_the_ids_maker(laun
     job.assert_silent()
 
 
+@pytest.mark.legal
 def test_job_does_not_notice_a_frozen_watcher(launch, cleanup):
     @launch(size=2)
     def job(r):

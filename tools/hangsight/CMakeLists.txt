@@ -46,14 +46,16 @@ add_layer(model
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
-  SOURCES absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
+  SOURCES actions.cpp countdown.cpp life_signs.cpp
+    absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
     traits.cpp victims.cpp wait_graph.cpp
   NEEDS hangsight_model)
 
 add_layer(report
-  SOURCES calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
+  SOURCES actions_text.cpp
+    calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
     summary.cpp table.cpp text.cpp words.cpp
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
@@ -70,7 +72,7 @@ add_layer(stacks
 target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
 
 add_layer(watcher
-  SOURCES admission.cpp listeners.cpp
+  SOURCES admission.cpp enforcer.cpp hook.cpp last_words.cpp listeners.cpp writes.cpp
     annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
     follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp

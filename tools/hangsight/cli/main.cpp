@@ -31,14 +31,21 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
     run->add_option_function<std::string>(flag, store, meaning + " (" + name + ")")
         ->type_name(type);
   };
+  setting("--action", "HANGSIGHT_ACTION", "ACTION", "On a proven hang: stop, error or report");
+  setting("--grace", "HANGSIGHT_GRACE", "TIME", "How long it stands before the action");
+  setting("--hardware-limit", "HANGSIGHT_HARDWARE_LIMIT", "TIME",
+          "Act on a hardware stall this old");
+  setting("--stall-limit", "HANGSIGHT_STALL_LIMIT", "TIME", "Act on any stall this old");
+  setting("--on-finding", "HANGSIGHT_ON_FINDING", "COMMAND", "Run for each error or warning");
+  run->add_flag_callback(
+      "--nonfinite", [&options] { options.settings["HANGSIGHT_NONFINITE"] = "1"; },
+      "Look for the first NaN or Inf (HANGSIGHT_NONFINITE)");
   setting("--dir", "HANGSIGHT_DIR", "PATH", "Where findings are saved");
   setting("--warn-after", "HANGSIGHT_WARN_AFTER", "TIME", "How long a wait lasts unreported");
   setting("--gpu", "HANGSIGHT_GPU", "LEVEL", "GPU marks: full, end or off");
   setting("--addr", "HANGSIGHT_ADDR", "HOST:PORT", "A meeting point; needs HANGSIGHT_TOKEN");
   setting("--ports", "HANGSIGHT_PORTS", "FIRST-LAST", "Ports for watchers to listen on");
   setting("--log-level", "HANGSIGHT_LOG_LEVEL", "LEVEL", "warn or info");
-  setting("--action", "HANGSIGHT_ACTION", "ACTION", "Reserved: stop, error or report");
-  setting("--grace", "HANGSIGHT_GRACE", "TIME", "Reserved: the wait before the action");
   run->prefix_command();
   run->footer(
       "The command follows the options.\nExample: hangsight run -- torchrun --nproc-per-node 8 "
@@ -94,6 +101,7 @@ CLI::App* AddWatch(CLI::App& app, WatcherOptions& options) {
   watch->add_option("--socket", options.socket);
   watch->add_option("--directory", options.directory);
   watch->add_option("--job", options.job);
+  watch->add_option("--workdir", options.workdir);
   return watch;
 }
 

@@ -126,7 +126,7 @@ int Run(const RunOptions& options) {
     std::cerr << "hangsight: no rank attached on this host, so nothing was watched here. The "
                  "program did not use NCCL, or links it statically.\n";
   }
-  return LeaveAs(status);
+  return supervisor.status() != 0 ? supervisor.status() : LeaveAs(status);
 }
 
 }  // namespace hangsight

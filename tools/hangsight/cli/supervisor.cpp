@@ -35,19 +35,26 @@ Supervisor::Supervisor(Loop& loop)
 void Supervisor::Accept(int fd) {
   attached_ |= control::PeerOfSameUser(fd) >= 0;
   const auto link = links_.emplace(links_.end());
-  const auto on_close = [this, link](std::error_code) {
+  const auto opened = std::make_shared<bool>();
+  const auto on_close = [this, link, opened](std::error_code) {
+    // After an elastic restart, it is the new ranks that decide how the command ends.
+    if (!*opened) status_ = 0;
     links_.erase(link);
     if (concluding_ && watchers_done()) loop_.Stop();
   };
   *link = Link::Serve(loop_, fd, Secret(),
-                      {[this] { heard_watcher_ = true; },
+                      {[this, opened] { *opened = heard_watcher_ = true; },
                        [this](std::string_view bytes) { OnMessage(bytes); }, on_close});
 }
 
 void Supervisor::OnMessage(std::string_view bytes) {
   pb::Message message;
   if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return;
-  if (message.has_verdict()) verdicts_[message.verdict().job()] = message.verdict().text();
+  if (const pb::Verdict& verdict = message.verdict(); verdict.status() != 0) {
+    status_ = verdict.status();
+  } else if (message.has_verdict()) {
+    verdicts_[verdict.job()] = verdict.text();
+  }
   // The verdict is about to say it.
   const auto standing = [](const auto& entry) { return !entry.second.empty(); };
   if (concluding_ && std::any_of(verdicts_.begin(), verdicts_.end(), standing)) return;

@@ -22,6 +22,9 @@ class Supervisor {
   const std::string& socket_name() const { return socket_name_; }
   bool attached() const { return attached_; }
 
+  // Zero unless ranks were stopped, and the command has started none since.
+  int status() const { return status_; }
+
  private:
   void Accept(int fd);
   void OnMessage(std::string_view bytes);
@@ -32,6 +35,7 @@ class Supervisor {
   Acceptor acceptor_;
   std::list<std::unique_ptr<Link>> links_;
   std::map<uint64_t, std::string> verdicts_;
+  int status_ = 0;
   bool attached_ = false;
   bool heard_watcher_ = false;
   bool concluding_ = false;

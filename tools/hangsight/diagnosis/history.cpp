@@ -73,6 +73,18 @@ uint64_t Speaker(const pb::Report& report, const Finding& finding) {
       ->node();
 }
 
+RankSet Blames(const Finding& finding) {
+  return finding.culprits().empty() ? SetOf(finding.waiting()) : CulpritsOf(finding);
+}
+
+void AddActionsFrom(const pb::Report& other, pb::Report& report) {
+  std::set<uint64_t> known;
+  for (const pb::Action& action : report.actions()) known.insert(action.id());
+  for (const pb::Action& action : other.actions()) {
+    if (!known.contains(action.id())) *report.add_actions() = action;
+  }
+}
+
 void AddRanksFrom(const pb::Report& other, bool replace, pb::Report& report) {
   std::map<int, pb::Rank> ranks;
   for (const pb::Rank& rank : report.ranks()) ranks[rank.number()] = rank;
@@ -87,9 +99,23 @@ void AddRanksFrom(const pb::Report& other, bool replace, pb::Report& report) {
 
 void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer) {
   const std::string before = Essence();
+  Describe(job);
+  // The verdict stays as it was when the job was stopped, whatever the ranks' leaving looks like.
+  if (IsBeingStopped(job, report_)) {
+    held_.clear();
+  } else {
+    const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, patience, now));
+    countdown_.Update(job, hangs, patience, now, report_);
+  }
+  if (report_.findings().empty()) return;
+  if (report_.name().empty()) namer(report_);
+  if (Essence() != before) report_.set_revision(report_.revision() + 1);
+}
+
+std::vector<Finding> History::UpdateFindings(const Job& job, const Patience& patience,
+                                             Instant now) {
   std::map<uint64_t, uint32_t> news_before;
   for (const Finding& known : report_.findings()) news_before[known.id()] = known.news_count();
-  Describe(job);
 
   // First, so that a wait that has just ended does not pass for the cause of a new one.
   for (Finding& known : *report_.mutable_findings()) {
@@ -97,10 +123,14 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
     NoteWaitersThatLeft(known, job);
   }
   std::vector<Finding> unknown;
+  std::vector<Finding> waits;
   for (Finding& fresh : Diagnose(job, patience)) {
+    if (HasLiveWaiter(fresh)) waits.push_back(fresh);
     if (Finding* known = Known(fresh)) {
       Refresh(*known, std::move(fresh));
-    } else if (!Explained(fresh)) {
+    } else if (Finding* cause = Explanation(fresh)) {
+      if (IsDeparture(fresh)) AddVictims(*cause, Blames(fresh));
+    } else {
       unknown.push_back(std::move(fresh));
     }
   }
@@ -111,10 +141,23 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
     if (finding.news_count() != news_before[finding.id()]) {
       finding.set_speaker(Speaker(report_, finding));
     }
+    if (finding.herald() == 0) {
+      finding.set_herald(Speaker(report_, finding));
+      finding.set_alarms(finding.alarms() + 1);
+    }
   }
-  if (report_.findings().empty()) return;
-  if (report_.name().empty()) namer(report_);
-  if (Essence() != before) report_.set_revision(report_.revision() + 1);
+  return waits;
+}
+
+// A wait counts only once the user has been told of it.
+std::vector<Hang> History::HangsIn(const std::vector<Finding>& waits) {
+  std::vector<Hang> hangs;
+  for (const Finding& fresh : waits) {
+    const Finding* known = Known(fresh);
+    if (known == nullptr) known = Explanation(fresh);
+    if (known != nullptr && !known->resolved()) hangs.push_back(HangOf(fresh, *known));
+  }
+  return hangs;
 }
 
 void History::Describe(const Job& job) {
@@ -139,19 +182,17 @@ Finding* History::Known(const Finding& fresh) {
   return best;
 }
 
-// Whether it only blames ranks that an earlier finding holds up.
-bool History::Explained(const Finding& fresh) {
-  if (IsMismatch(fresh) || (fresh.proven() && !IsDeparture(fresh))) return false;
-  const RankSet blamed = fresh.culprits().empty() ? SetOf(fresh.waiting()) : CulpritsOf(fresh);
+// The earlier finding, if any, that holds up every rank that this one blames.
+Finding* History::Explanation(const Finding& fresh) {
+  if (IsMismatch(fresh) || (fresh.proven() && !IsDeparture(fresh))) return nullptr;
+  const RankSet blamed = Blames(fresh);
   for (Finding& known : *report_.mutable_findings()) {
     // Ranks that rebuilt leave their old waits behind, and those are no news.
     const bool stands =
         known.resolved() ? !HasLiveWaiter(fresh) && !known.victims().empty() : !known.completed();
-    if (!stands || !Includes(SetOf(known.waiting()), blamed)) continue;
-    if (IsDeparture(fresh)) AddVictims(known, blamed);
-    return true;
+    if (stands && Includes(SetOf(known.waiting()), blamed)) return &known;
   }
-  return false;
+  return nullptr;
 }
 
 void History::Admit(std::vector<Finding> unknown, Instant now) {
@@ -192,9 +233,11 @@ void History::Absorb(const History& other) {
   if (other.report_.findings().empty()) return;
   if (report_.findings().empty()) {
     report_ = other.report_;
+    countdown_ = other.countdown_;
     return;
   }
   for (const Finding& finding : other.report_.findings()) Absorb(finding);
+  AddActionsFrom(other.report_, report_);
   AddRanksFrom(other.report_, /*replace=*/false, report_);
   report_.set_revision(std::max(report_.revision(), other.report_.revision()) + 1);
 }
@@ -226,6 +269,7 @@ std::string History::Essence() const {
     essence += finding.SerializeAsString();
   }
   if (essence.empty()) return essence;
+  for (const pb::Action& action : report_.actions()) essence += std::to_string(action.id());
   for (const pb::Rank& rank : report_.ranks()) essence += rank.has_departure() ? '-' : '+';
   return essence;
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "diagnosis/countdown.h"
 #include "diagnosis/patience.h"
 #include "model/job.h"
 
@@ -32,17 +33,23 @@ class History {
   // Findings that are kept back for a moment, since their evidence is likely to improve.
   const std::vector<Held>& held() const { return held_; }
 
+  const Countdown& countdown() const { return countdown_; }
+
  private:
   void Absorb(const pb::Finding& other);
   void Describe(const Job& job);
+  // Returns the fresh findings in which ranks are waiting.
+  std::vector<pb::Finding> UpdateFindings(const Job& job, const Patience& patience, Instant now);
+  std::vector<Hang> HangsIn(const std::vector<pb::Finding>& waits);
   pb::Finding* Known(const pb::Finding& fresh);
-  bool Explained(const pb::Finding& fresh);
+  pb::Finding* Explanation(const pb::Finding& fresh);
   void Admit(std::vector<pb::Finding> unknown, Instant now);
   void Publish(pb::Finding finding);
   std::string Essence() const;
 
   pb::Report report_;
   std::vector<Held> held_;
+  Countdown countdown_;
 };
 
 }  // namespace hangsight

@@ -16,8 +16,11 @@ const Job* JobOf(const pb::Report& report, const std::unordered_map<uint64_t, co
   return best;
 }
 
-bool SameFindings(const pb::Report& one, const pb::Report& other) {
-  return std::equal(one.findings().begin(), one.findings().end(), other.findings().begin(),
+bool SameStory(const pb::Report& one, const pb::Report& other) {
+  const auto same_id = [](const pb::Action& a, const pb::Action& b) { return a.id() == b.id(); };
+  return std::equal(one.actions().begin(), one.actions().end(), other.actions().begin(),
+                    other.actions().end(), same_id) &&
+         std::equal(one.findings().begin(), one.findings().end(), other.findings().begin(),
                     other.findings().end(), [](const pb::Finding& a, const pb::Finding& b) {
                       return a.id() == b.id() && a.kind() == b.kind() && a.proven() == b.proven() &&
                              a.resolved() == b.resolved() && a.news_count() == b.news_count();
@@ -49,7 +52,7 @@ void Tracker::Adopt(const pb::Report& report) {
     // Two leaders may each have carried it on, so the lower revision can have news too.
     History other(report);
     if (report.revision() > history.report().revision()) std::swap(history, other);
-    if (!SameFindings(history.report(), other.report())) history.Absorb(other);
+    if (!SameStory(history.report(), other.report())) history.Absorb(other);
     return;
   }
   histories_.emplace_front(report);

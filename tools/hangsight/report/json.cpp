@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hangsight/text.h"
+#include "report/actions_text.h"
 #include "report/places.h"
 #include "report/summary.h"
 #include "report/words.h"
@@ -190,18 +191,34 @@ Json CommunicatorJson(const pb::Communicator& communicator) {
           {"members", ArrayOf(communicator.standings(), StandingJson)}};
 }
 
+Json ActionsJson(const pb::Report& report) {
+  Json taken = Json::array();
+  for (const pb::Action& action : report.actions()) {
+    if (action.targets().empty()) continue;
+    const bool stop = action.kind() == pb::Action::STOP;
+    taken.push_back({{"action", stop ? "stop" : "error"},
+                     {"reason", ReasonName(action.reason())},
+                     {"status", OrNull(stop, action.status())},
+                     {"ranks", SetOf(action.ranks())},
+                     {"summary", ActionSummary(action)}});
+  }
+  return taken;
+}
+
 Json JobJson(const pb::Report& report) {
   return {{"format", kFormat},
           {"job", OrNull(!report.name().empty(), report.name())},
           {"ranks", ArrayOf(report.ranks(), RankJson)},
           {"findings", ArrayOf(report.findings(), FindingJson)},
+          {"actions", ActionsJson(report)},
           {"communicators", ArrayOf(report.communicators(), CommunicatorJson)}};
 }
 
 }  // namespace
 
-std::string ReportJson(const std::vector<pb::Report>& reports) {
+std::string ReportJson(const std::vector<pb::Report>& reports, std::optional<int> trigger) {
   Json json = JobJson(reports.at(0));
+  if (trigger) json["trigger"] = *trigger;
   Json& others = json["other_jobs"] = Json::array();
   for (size_t i = 1; i < reports.size(); ++i) others.push_back(JobJson(reports[i]));
   // Names come from the job and need not be UTF-8.

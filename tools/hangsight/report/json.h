@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,7 +8,9 @@
 
 namespace hangsight {
 
-// The first report is the document; any others go in its `other_jobs`.
-std::string ReportJson(const std::vector<pb::Report>& reports);
+// The first report is the document; any others go in its `other_jobs`. `trigger` is the index of
+// the finding that a hook is run for.
+std::string ReportJson(const std::vector<pb::Report>& reports,
+                       std::optional<int> trigger = std::nullopt);
 
 }  // namespace hangsight

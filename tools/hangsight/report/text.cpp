@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hangsight/text.h"
+#include "report/actions_text.h"
 #include "report/calls_text.h"
 #include "report/stacks_text.h"
 #include "report/summary.h"
@@ -117,7 +118,7 @@ std::string ReportText(const pb::Report& report) {
       fmt::format("Job{}{}: {} on {}{}\n", report.name().empty() ? "" : " ",
                   Printable(report.name()), Counted(report.ranks_size(), "rank"),
                   Counted(hosts.size(), "node"), report.findings().empty() ? ", no findings" : "");
-  return text + Communicators(report) + Departures(report);
+  return text + ActionsTakenText(report) + Communicators(report) + Departures(report);
 }
 
 }  // namespace hangsight

@@ -19,6 +19,18 @@ std::vector<std::string> WordsOf(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+std::vector<int> NumbersIn(const std::string& directory) {
+  std::vector<int> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (const auto number = ParseInteger<int>(entry->path().filename().string())) {
+      numbers.push_back(*number);
+    }
+  }
+  return numbers;
+}
+
 }  // namespace
 
 std::optional<std::string> ReadFile(const std::string& path) {
@@ -43,15 +55,11 @@ std::string ThreadPath(int pid, int thread) {
 }
 
 std::vector<int> ThreadsOf(int pid) {
-  std::vector<int> threads;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(ProcessPath(pid) + "/task", error), end;
-       !error && entry != end; entry.increment(error)) {
-    if (const auto id = ParseInteger<int>(entry->path().filename().string())) {
-      threads.push_back(*id);
-    }
-  }
-  return threads;
+  return NumbersIn(ProcessPath(pid) + "/task");
+}
+
+std::vector<int> OwnDescriptors() {
+  return NumbersIn("/proc/self/fd");
 }
 
 std::optional<Stat> ReadStat(const std::string& path) {

@@ -17,6 +17,9 @@ std::string ThreadPath(int pid, int thread);
 // Oldest first.
 std::vector<int> ThreadsOf(int pid);
 
+// With that of the listing itself, which is closed again.
+std::vector<int> OwnDescriptors();
+
 struct Stat {
   std::string name;
   char state = '?';

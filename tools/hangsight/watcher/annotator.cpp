@@ -4,6 +4,7 @@
 #include <set>
 
 #include "watcher/process_state.h"
+#include "watcher/writes.h"
 
 namespace hangsight {
 namespace {
@@ -28,6 +29,9 @@ void Annotator::Tick() {
 void Annotator::Annotate(const pb::Pull& pull, pb::Node& node) {
   for (pb::Process& process : *node.mutable_processes()) {
     process.set_stopped(!process.has_departure() && IsStopped(process.pid()));
+    if (pull.writes() && !process.has_departure()) {
+      *process.mutable_writes() = WritesOf(process.pid());
+    }
   }
   if (pull.details()) AddSites(node);
   AddStacks(pull, node);

@@ -8,6 +8,7 @@
 #include "hangsight/signature.h"
 #include "hangsight/text.h"
 #include "model/findings.h"
+#include "report/actions_text.h"
 #include "report/saved.h"
 #include "report/text.h"
 #include "report/words.h"
@@ -38,7 +39,7 @@ std::string Verdict(const pb::Report& report, const std::string& details) {
   for (const Finding& finding : report.findings()) {
     if (!finding.resolved()) text += text.empty() ? FindingText(finding) : Headline(finding);
   }
-  return text.empty() ? text : text + details;
+  return text.empty() ? text : text + ActionsTakenText(report) + details;
 }
 
 }  // namespace
@@ -79,8 +80,10 @@ void Announcer::PrintAll(const std::string& save_error) {
     for (const pb::Rank& rank : report.ranks()) {
       if (rank.node() == origin_.node) processes.insert(rank.process());
     }
-    console_.SetVerdict(id, Verdict(report, details));
+    const std::string verdict = PrintableLines(Verdict(report, details));
+    console_.SetVerdict(id, verdict);
     console_.Print(NewsIn(report, details), std::move(processes));
+    announced_(report, verdict);
   }
 }
 
@@ -94,10 +97,13 @@ std::string Announcer::NewsIn(const pb::Report& report, const std::string& detai
     const bool in_full = !finding.resolved() && (first || finding.news() == Finding::REPORT);
     const bool ours = finding.speaker() == origin_.node;
     text += in_full && ours ? FindingText(finding) : Headline(finding);
-    if (in_full && ours && finding.proven() && HasLiveWaiter(finding)) {
-      text += "  hangsight only reports: the job holds its GPUs until it is ended.\n";
-    }
     reported |= in_full;
+  }
+  for (const pb::Action& action : report.actions()) {
+    const bool ours = !action.targets().empty() || action.speaker() == origin_.node;
+    if (actions_printed_.insert(HashOf(report.id(), action.id())).second && ours) {
+      text += ActionLine(action, /*alone=*/text.empty());
+    }
   }
   return reported ? text + details : text;
 }

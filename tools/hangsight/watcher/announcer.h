@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "model/report.pb.h"
@@ -19,8 +21,14 @@ class Announcer {
     std::filesystem::path directory;
   };
 
-  Announcer(Loop& loop, Origin origin, Console& console)
-      : loop_(loop), origin_(std::move(origin)), console_(console) {}
+  // `verdict` is the text about its unresolved findings, if it has any.
+  using Announced = std::function<void(const pb::Report&, const std::string& verdict)>;
+
+  Announcer(Loop& loop, Origin origin, Console& console, Announced announced)
+      : loop_(loop),
+        origin_(std::move(origin)),
+        console_(console),
+        announced_(std::move(announced)) {}
 
   void OnReport(const pb::Report& report);
 
@@ -34,9 +42,11 @@ class Announcer {
   Loop& loop_;
   const Origin origin_;
   Console& console_;
+  const Announced announced_;
   std::map<uint64_t, pb::Report> unsaved_;
   std::map<uint64_t, pb::Report> unprinted_;
   std::map<uint64_t, uint32_t> news_printed_;  // By finding.
+  std::set<uint64_t> actions_printed_;
   bool saving_ = false;
   Subscription impatience_;
 };

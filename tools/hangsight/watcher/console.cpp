@@ -44,4 +44,12 @@ void Console::SetVerdict(uint64_t job, const std::string& text) {
   supervisor_->Send(message.SerializeAsString());
 }
 
+void Console::SetStatus(uint64_t job, int status) {
+  if (supervisor_ == nullptr) return;
+  pb::Message message;
+  message.mutable_verdict()->set_job(job);
+  message.mutable_verdict()->set_status(status);
+  supervisor_->Send(message.SerializeAsString());
+}
+
 }  // namespace hangsight

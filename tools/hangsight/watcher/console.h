@@ -17,7 +17,10 @@ class Console {
 
   // Several jobs can share a watcher, so text about one names its processes.
   void Print(const std::string& text, ProcessSet processes = {});
+
+  // These two are for `hangsight run` to end with.
   void SetVerdict(uint64_t job, const std::string& text);
+  void SetStatus(uint64_t job, int status);
 
   // Tries again with what nobody could print.
   void Flush();

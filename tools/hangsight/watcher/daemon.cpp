@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "stacks/procfs.h"
 #include "watcher/watcher.h"
 
 namespace hangsight {
@@ -21,13 +22,8 @@ bool IsListening(int fd) {
 
 // One that we kept could stop a pipe from ending, or hold a GPU or a lock.
 void CloseInheritedDescriptors() {
-  std::vector<int> inherited;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    inherited.push_back(ParseInteger<int>(entry.path().filename().string()).value_or(-1));
-  }
-  for (const int fd : inherited) {
-    if (fd >= 0 && fd != control::kInheritedSocket) close(fd);
+  for (const int fd : procfs::OwnDescriptors()) {
+    if (fd != control::kInheritedSocket) close(fd);
   }
   // Each takes the lowest free number.
   for (int fd = 0; fd < control::kInheritedSocket; ++fd) open("/dev/null", O_RDWR);

@@ -94,7 +94,9 @@ Suspicion::Interest Leader::interest() const {
   for (const History& history : tracker_.histories()) {
     if (!history.held().empty()) return Suspicion::Interest::kUrgent;
     const auto& findings = history.report().findings();
-    if (std::any_of(findings.begin(), findings.end(), MayChange) && AnyoneAlive(history.report())) {
+    const bool open =
+        history.countdown().running() || std::any_of(findings.begin(), findings.end(), MayChange);
+    if (open && AnyoneAlive(history.report())) {
       interest = Suspicion::Interest::kFollowUp;
     }
   }
@@ -117,6 +119,7 @@ void Leader::BeginRound(Instant now) {
   pull.set_details(suspicion_.alert(now));
   for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
   for (const History& history : tracker_.histories()) {
+    if (history.countdown().running()) pull.set_writes(true);
     for (const History::Held& held : history.held()) AskAbout(held.finding, true, pull);
     for (const pb::Finding& finding : history.report().findings()) {
       if (MayChange(finding) || HasPendingSite(finding)) AskAbout(finding, false, pull);

@@ -46,7 +46,8 @@ void LocalRanks::Accept(int fd) {
   shim.link.emplace(
       loop_, fd,
       ShimLink::Handlers{std::bind_front(&LocalRanks::OnHello, this, std::ref(shim)), on_memory,
-                         on_listener, on_contacts, [this, &shim] { OnClosed(shim); }});
+                         on_listener, on_contacts, [this, &shim] { OnClosed(shim); },
+                         [&shim] { shim.flushing = false; }});
   shim.link->Receive();
 }
 
@@ -137,6 +138,39 @@ bool LocalRanks::Print(std::string_view text, const ProcessSet& processes) {
     const Shim& shim = *entry.second;
     return !IsStopped(shim.pid) && !DepartureOf(shim.pid, shim.pidfd) && shim.link->Print(text);
   });
+}
+
+void LocalRanks::Flush(const ProcessSet& processes) {
+  for (Shim& shim : shims_) {
+    if (shim.IsAmong(processes)) shim.flushing = !IsStopped(shim.pid) && shim.link->Flush();
+  }
+}
+
+bool LocalRanks::Flushed(const ProcessSet& processes) const {
+  return std::none_of(shims_.begin(), shims_.end(),
+                      [&](const Shim& shim) { return shim.IsAmong(processes) && shim.flushing; });
+}
+
+void LocalRanks::Fail(uint64_t process, uint32_t communicator, std::string_view verdict) {
+  for (const Shim& shim : shims_) {
+    if (shim.IsAmong({process})) shim.link->Fail(communicator, verdict);
+  }
+}
+
+void LocalRanks::Stop(const ProcessSet& processes, int status) {
+  // All are told before anything slower is done: the launcher ends the rest when one exits.
+  for (const Shim& shim : shims_) {
+    if (shim.IsAmong(processes)) shim.link->Stop(status);
+  }
+  for (const Shim& shim : shims_) {
+    if (shim.IsAmong(processes) && IsStopped(shim.pid)) SendSignal(shim.pid, shim.pidfd, SIGCONT);
+  }
+}
+
+void LocalRanks::Kill(const ProcessSet& processes) {
+  for (const Shim& shim : shims_) {
+    if (shim.IsAmong(processes) && !shim.closed_at) SendSignal(shim.pid, shim.pidfd, SIGKILL);
+  }
 }
 
 void LocalRanks::Share(const control::Contacts& contacts) {

@@ -37,6 +37,15 @@ class LocalRanks {
   // Through one of those processes, or any if none is named. Returns false if none is able to.
   bool Print(std::string_view text, const ProcessSet& processes);
 
+  // Asks for word once those have printed all that they were given.
+  void Flush(const ProcessSet& processes);
+  bool Flushed(const ProcessSet& processes) const;
+
+  // These do nothing to a process that has left.
+  void Fail(uint64_t process, uint32_t communicator, std::string_view verdict);
+  void Stop(const ProcessSet& processes, int status);
+  void Kill(const ProcessSet& processes);
+
   // Shims stamp ids with `own`, and keep the rest for the next watcher if this one dies.
   void Share(const control::Contacts& contacts);
 
@@ -60,7 +69,12 @@ class LocalRanks {
     std::optional<Instant> closed_at;
     bool out_of_memory = false;
     bool finished = false;
+    bool flushing = false;
     control::Contacts shared;
+
+    bool IsAmong(const ProcessSet& processes) const {
+      return log != nullptr && processes.contains(log->id());
+    }
   };
 
   void Accept(int fd);

@@ -58,6 +58,7 @@ void MemberLog::Describe(const FocusMap& focus, pb::Member& member) const {
   member.set_held_until_ns(held_until.count());
   member.set_begin_unmarked(gpu.begin_unmarked != 0);
   member.set_holds_captures(holds_captures);
+  member.set_in_abort(in_abort);
   member.set_in_replay(gpu.pending_first != 0 && gpu.replay != 0);
   AddDependencies(gpu.behind, *member.mutable_behind());
   for (const auto& [key, log] : lanes) {

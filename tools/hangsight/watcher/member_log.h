@@ -27,6 +27,7 @@ struct MemberLog {
   journal::GpuProgress gpu;
   uint32_t blind_spots = 0;
   bool holds_captures = false;
+  bool in_abort = false;
   uint64_t returned = 0;
   uint64_t marked = 0;
   std::array<uint64_t, kBarrierOps> barriers_returned{};

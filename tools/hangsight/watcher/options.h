@@ -8,6 +8,7 @@ namespace hangsight {
 struct WatcherOptions {
   std::string socket;
   std::string directory;
+  std::string workdir;
   std::string job;  // The launcher's name for it, if any.
 };
 

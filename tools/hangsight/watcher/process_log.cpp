@@ -83,6 +83,7 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial, I
   if (!info || info->serial == 0 || !Believe(*info, now)) return;
   const uint32_t blind_spots = slot.blind_spots;
   const bool holds_captures = slot.holds_captures != 0;
+  const bool in_abort = slot.in_abort != 0;
   const uint64_t returned = slot.returned;
   const uint64_t marked = slot.marked;
   decltype(MemberLog::barriers_returned) barriers{};
@@ -98,6 +99,7 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial, I
   if (gpu && Believe(*gpu, now)) member.gpu = *gpu;
   member.blind_spots = blind_spots;
   member.holds_captures = holds_captures;
+  member.in_abort = in_abort;
   member.returned = returned;
   member.marked = marked;
   member.barriers_returned = barriers;
@@ -161,6 +163,11 @@ void ProcessLog::Depart(pb::Departure departure, Instant now) {
   departure_ = std::move(departure);
   Read(now);
   journal_ = nullptr;
+}
+
+std::string ProcessLog::error_file() const {
+  const auto file = journal_ != nullptr ? journal_->error_file.Load() : std::nullopt;
+  return file && !damaged_ ? TextIn(file->path) : "";
 }
 
 void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& process) const {

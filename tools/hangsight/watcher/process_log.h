@@ -31,8 +31,9 @@ class ProcessLog {
   const std::optional<pb::Departure>& departure() const { return departure_; }
   uint64_t records_read() const { return next_record_; }
 
-  // These two know nothing once the process has departed.
+  // These three know nothing once the process has departed.
   bool called_exit() const { return journal_ != nullptr && journal_->exit_status >= 0; }
+  std::string error_file() const;
   python::Interpreter python() const {
     return (journal_ != nullptr ? journal_->python.Load() : std::nullopt)
         .value_or(python::Interpreter());

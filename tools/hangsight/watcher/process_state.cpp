@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -42,6 +43,14 @@ std::optional<pb::Departure> DepartureOf(int pid, int pidfd) {
   if (status && WIFSIGNALED(*status)) departure.set_signal(WTERMSIG(*status));
   if (status && WIFEXITED(*status)) departure.set_exit_status(WEXITSTATUS(*status));
   return departure;
+}
+
+void SendSignal(int pid, int pidfd, int signal) {
+  if (pidfd >= 0) {
+    syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0);
+  } else {
+    kill(pid, signal);
+  }
 }
 
 bool IsStopped(int pid) {

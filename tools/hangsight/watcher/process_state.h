@@ -12,4 +12,7 @@ std::optional<pb::Departure> DepartureOf(int pid, int pidfd);
 
 bool IsStopped(int pid);
 
+// By `pidfd` where there is one, since a pid can be reused.
+void SendSignal(int pid, int pidfd, int signal);
+
 }  // namespace hangsight

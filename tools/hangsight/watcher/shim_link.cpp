@@ -13,11 +13,7 @@ constexpr size_t kMaxDescriptors = 2;
 
 template <typename Message>
 std::optional<Message> Parse(std::string_view packet) {
-  Message message;
-  const control::Type expected = message.type;
-  if (packet.size() != sizeof message) return std::nullopt;
-  std::memcpy(static_cast<void*>(&message), packet.data(), sizeof message);
-  return message.type == expected ? std::optional(message) : std::nullopt;
+  return packet.size() == sizeof(Message) ? control::HeadOf<Message>(packet) : std::nullopt;
 }
 
 template <typename Value>
@@ -70,6 +66,7 @@ void ShimLink::Receive() {
 void ShimLink::Dispatch(std::string_view packet, std::vector<int>& fds) const {
   const auto take = [&](size_t index) { return std::exchange(fds[index], -1); };
   if (const auto contacts = Parse<control::Contacts>(packet)) handlers_.on_contacts(*contacts);
+  if (Parse<control::Flush>(packet)) handlers_.on_flushed();
   if (fds[0] < 0) return;
   if (const auto hello = Parse<control::Hello>(packet)) {
     handlers_.on_hello(*hello, take(0), take(1));
@@ -85,13 +82,28 @@ bool ShimLink::SendPacket(std::string_view packet) const {
 }
 
 bool ShimLink::Print(std::string_view text) const {
-  std::string packet = BytesOf(control::Type::kPrint);
+  std::string packet = BytesOf(control::Print());
   if (text.size() <= control::kMaxPrintBytes) return SendPacket(packet.append(text));
   return SendPacket(packet.append(Prefix(text, control::kMaxPrintBytes - 1)) + "\n");
 }
 
 bool ShimLink::Send(const control::Contacts& contacts) const {
   return SendPacket(BytesOf(contacts));
+}
+
+bool ShimLink::Flush() const {
+  return SendPacket(BytesOf(control::Flush()));
+}
+
+bool ShimLink::Fail(uint32_t communicator, std::string_view verdict) const {
+  // NCCL's own message is no longer, and programs may rely on that.
+  constexpr size_t kMostBytes = 1023;
+  return SendPacket(
+      BytesOf(control::Fail{.communicator = communicator}).append(Prefix(verdict, kMostBytes)));
+}
+
+bool ShimLink::Stop(int status) const {
+  return SendPacket(BytesOf(control::Stop{.status = status}));
 }
 
 }  // namespace hangsight

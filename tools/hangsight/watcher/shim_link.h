@@ -19,6 +19,7 @@ class ShimLink {
     std::function<void(const Contact&, int socket)> on_listener;
     std::function<void(const control::Contacts&)> on_contacts;
     std::function<void()> on_closed;
+    std::function<void()> on_flushed = [] {};
   };
 
   // Takes `fd` over.
@@ -32,6 +33,9 @@ class ShimLink {
   // These never wait, and return whether the shim will get it.
   bool Print(std::string_view text) const;
   bool Send(const control::Contacts& contacts) const;
+  bool Flush() const;
+  bool Fail(uint32_t communicator, std::string_view verdict) const;
+  bool Stop(int status) const;
 
   bool open() const { return readable_ != nullptr; }
 

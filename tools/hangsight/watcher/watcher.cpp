@@ -10,14 +10,26 @@
 
 #include "hangsight/listener.h"
 #include "report/saved.h"
+#include "watcher/last_words.h"
 
 namespace hangsight {
 namespace {
 
 using namespace std::chrono_literals;
 
-pb::Node NewIdentity() {
+pb::Policy PolicyFrom(const Settings& settings) {
+  pb::Policy policy;
+  if (settings.action == Action::kStop) policy.set_response(pb::Policy::STOP);
+  if (settings.action == Action::kError) policy.set_response(pb::Policy::ERROR);
+  policy.set_grace_ns(settings.grace.count());
+  policy.set_hardware_limit_ns(settings.hardware_limit.value_or(Duration()).count());
+  policy.set_stall_limit_ns(settings.stall_limit.value_or(Duration()).count());
+  return policy;
+}
+
+pb::Node NewIdentity(const Settings& settings) {
   pb::Node node;
+  *node.mutable_policy() = PolicyFrom(settings);
   std::random_device random;
   node.set_id(std::uniform_int_distribution<uint64_t>(1)(random));
   utsname system{};
@@ -32,7 +44,7 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
     : loop_(loop),
       options_(std::move(options)),
       settings_(std::move(settings)),
-      identity_(NewIdentity()),
+      identity_(NewIdentity(settings_)),
       mesh_(loop, identity_.id(), settings_.ports,
             {[this](LinkId link, const pb::Message& message) {
                roles_.OnMessage(link, message, Now());
@@ -50,9 +62,15 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
               .on_former_contact = std::bind_front(&Watcher::ListenAgain, this)}),
       annotator_(ranks_),
       console_(loop, ranks_, settings_.supervisor),
-      announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_),
+      announcer_(loop, {identity_.id(), identity_.host(), options_.directory}, console_,
+                 std::bind_front(&Watcher::OnAnnounced, this)),
+      enforcer_(settings_.action, ranks_, announcer_, console_),
+      hook_(settings_.on_finding, options_.workdir, identity_.id(),
+            std::bind_front(&Watcher::Warn, this)),
       coverage_notice_(settings_.log_level == LogLevel::kInfo),
-      roles_(identity_, Patience(settings_.warn_after), mesh_.membership(), ranks_.logs(),
+      roles_(identity_,
+             Patience(settings_.warn_after).Within(settings_.hardware_limit, settings_.stall_limit),
+             mesh_.membership(), ranks_.logs(),
              {.send = std::bind_front(&Mesh::Send, &mesh_),
               .post =
                   [this](Roles::Action action) {
@@ -111,7 +129,9 @@ void Watcher::Tick() {
   roles_.Tick(now);
   ranks_.Share(mesh_.ContactsForShims());
   for (const pb::Coverage& coverage : coverage_notice_.TakeSettled(now)) Tell(coverage);
+  hook_.Tick();
   console_.Flush();
+  enforcer_.Tick(now);
   if (ranks_.anyone_alive()) pace_.OnAlive(now);
   if (pace_.Finished(CurrentErrand(now), now)) loop_.Stop();
 }
@@ -128,6 +148,16 @@ void Watcher::ListenAgain(Contact contact) {
   const int socket = OpenListener(contact, {contact.port, contact.port});
   // The first listener on an interface stays open with no owner.
   if (socket >= 0) std::ignore = mesh_.ListenAndShare(contact, socket);
+}
+
+void Watcher::OnAnnounced(const pb::Report& report, const std::string& verdict) {
+  if (std::exchange(verdicts_[report.id()], verdict) != verdict) {
+    std::string all;
+    for (const auto& [job, text] : verdicts_) all += text;
+    UpdateTerminationLog(settings_.termination_log, all);
+  }
+  hook_.OnReport(report);
+  enforcer_.OnReport(report, verdict, Now());
 }
 
 void Watcher::OnCoverage(const pb::Coverage& coverage) {

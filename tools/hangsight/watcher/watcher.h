@@ -7,6 +7,8 @@
 #include "watcher/announcer.h"
 #include "watcher/console.h"
 #include "watcher/coverage_notice.h"
+#include "watcher/enforcer.h"
+#include "watcher/hook.h"
 #include "watcher/local_ranks.h"
 #include "watcher/meeting_point.h"
 #include "watcher/mesh.h"
@@ -29,6 +31,7 @@ class Watcher {
   void ScheduleTick(Duration delay);
   void Refresh(Instant now);
   void ListenAgain(Contact contact);
+  void OnAnnounced(const pb::Report& report, const std::string& verdict);
   void OnCoverage(const pb::Coverage& coverage);
   void Tell(const pb::Coverage& coverage);
   void Name(pb::Report& report) const;
@@ -45,11 +48,14 @@ class Watcher {
   Annotator annotator_;
   Console console_;
   Announcer announcer_;
+  Enforcer enforcer_;
+  Hook hook_;
   CoverageNotice coverage_notice_;
   Roles roles_;
   Pace pace_;
   Stamps stamps_;
   std::optional<MeetingPoint> meeting_point_;
+  std::map<uint64_t, std::string> verdicts_;  // By job.
   Subscription tick_;
 };
 

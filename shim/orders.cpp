@@ -1,0 +1,30 @@
+#include "shim/orders.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace hangsight::shim {
+
+void Orders::Fail(uint32_t communicator, std::string_view verdict) {
+  if (allowed_ != Action::kError) return;
+  if (verdicts_.empty() || verdicts_.back() != verdict) verdicts_.emplace_back(verdict);
+  registry_.ForEach([&](Communicator& each) {
+    // A restarted watcher repeats old orders, which must not revive the text.
+    const journal::CommunicatorInfo info = each.info();
+    if (info.serial != communicator || each.failed()) return;
+    if (info.state >= journal::State::kDestroyed) return;
+    verdict_.store(verdicts_.back().c_str(), std::memory_order_release);
+    each.Fail(communicator);
+  });
+}
+
+void Orders::Stop(int status) {
+  const bool allowed =
+      allowed_ == Action::kStop || (allowed_ == Action::kError && !verdicts_.empty());
+  if (!allowed || (status != kHangStatus && status != kHardwareStatus)) return;
+  journal_.exit_status = status;
+  // Exit handlers, and a preload that wraps _exit, could wait for the very thing that hangs.
+  syscall(SYS_exit_group, status);
+}
+
+}  // namespace hangsight::shim

@@ -1,0 +1,246 @@
+"""HANGSIGHT_ACTION=stop, the default, and the two limits."""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+from harness import nccl
+
+HASTY = {"HANGSIGHT_GRACE": "1s"}
+STOPPED = "topped the job with status 86: the hang stood for HANGSIGHT_GRACE (1 s).\n"
+
+
+def wrong_size(r):
+    r.world.steps(1)
+    r.world.all_reduce(9 if r.rank == 2 else 8)
+    r.world.sync()
+
+
+def test_verdict_is_saved_and_printed_on_every_node_before_the_ranks_exit(launch, nodes):
+    job = launch(size=6, hosts=nodes(3), **HASTY)(wrong_size)
+    assert job.finish() == [86] * 6
+    assert job.output().count("Stopping the job in 1 s (HANGSIGHT_ACTION=report keeps") == 1
+    for node in job.hosts:
+        assert "hangsight: rank 2 (node1, " in job.output(node)
+        assert job.output(node).count(STOPPED) == 1
+        report = job.saved(node)
+        (finding,), (action,) = report["findings"], report["actions"]
+        assert (finding["kind"], finding["proven"], finding["victims"]) == ("mismatch", True, [])
+        assert action.pop("summary") == "S" + STOPPED.strip()
+        assert action == {"action": "stop", "reason": "grace", "status": 86, "ranks": [*range(6)]}
+    assert STOPPED in job.saved_text()
+
+
+def test_ranks_are_stopped_whatever_holds_them(launch, product, tmp_path):
+    cue = tmp_path / "cue"
+    hung_driver = {
+        "LD_AUDIT": product.build / "tests/libtest_driver_audit.so",
+        "DRIVER_FAULT": "hangs",
+        "DRIVER_CUE": cue,
+    }
+
+    @launch(size=7, per_rank=lambda rank: hung_driver if rank == 6 else {}, **HASTY)
+    def job(r):
+        import atexit
+
+        atexit.register(signal.pause)
+        r.world.steps(1)
+        r.hold(until="fault")
+        if r.rank in (0, 4, 6):
+            r.world.all_reduce()
+        if r.rank == 1:
+            r.wait("placed")
+            os._exit(1)
+        if r.rank == 2:
+            libc, lock = ctypes.PyDLL(None), ctypes.byref(ctypes.c_int())
+            libc.pthread_spin_init(lock, 0)
+            libc.pthread_spin_lock(lock)
+            libc.pthread_spin_lock(lock)
+        if r.rank == 3:
+            r.die(signal.SIGSTOP)
+        if r.rank == 4:
+            r.world.destroy()
+        if r.rank == 5:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            threading.Event().wait()
+        r.world.sync()
+
+    job.await_holding()
+    cue.touch()
+    job.post("fault")
+    job.wait_until(lambda: job.await_coverage(7)["ranks"][3]["stopped"], "the signal")
+    job.post("placed")
+    assert job.finish() == [86, 1, 86, 86, 86, 86, 86]
+
+
+def test_stderr_that_nobody_reads_does_not_keep_a_job_alive(launch):
+    @launch(size=2, **HASTY)
+    def job(r):
+        _unread, pipe = os.pipe()
+        os.set_blocking(pipe, False)
+        while os.write(pipe, bytes(1 << 20)) == 1 << 20:
+            pass
+        os.set_blocking(pipe, True)
+        os.dup2(pipe, 2)
+        r.world.all_reduce(1 + r.rank)
+        r.world.sync()
+
+    assert job.finish() == [86, 86]
+    assert job.saved()["actions"][0]["status"] == 86
+
+
+def test_directory_that_cannot_be_written_does_not_keep_a_job_alive(launch):
+    job = launch(HANGSIGHT_DIR="/dev/null/reports", **HASTY)(wrong_size)
+    assert job.finish() == [86] * 4
+    assert STOPPED in job.output()
+
+
+def test_job_is_stopped_though_its_watcher_is_killed_in_the_grace(launch):
+    job = launch(HANGSIGHT_GRACE="3s")(wrong_size)
+    job.await_text("Stopping the job in 3 s")
+    job.kill_watchers()
+    assert job.finish() == [86] * 4
+
+
+def test_ranks_whose_settings_forbid_it_are_not_stopped(launch):
+    def settings(rank):
+        return {"HANGSIGHT_ACTION": ["report", "halt", "stop", " STOP "][rank]}
+
+    job = launch(per_rank=settings, **HASTY)(wrong_size)
+    job.await_text("topped ranks 2-3 with status 86")
+    job.wait_until(lambda: [p.poll() for p in job.processes[2:]] == [86, 86], "two ranks to exit")
+    job.await_waited(3)
+    assert [process.poll() for process in job.processes[:2]] == [None, None]
+
+
+def test_report_mode_says_that_the_job_stays(launch):
+    job = launch(HANGSIGHT_ACTION="report", HANGSIGHT_STALL_LIMIT="1s", **HASTY)(wrong_size)
+    job.await_text("The job holds its GPUs until it is ended (HANGSIGHT_ACTION is report).")
+    assert job.await_waited(3)["actions"] == []
+    assert [process.poll() for process in job.processes] == [None] * 4
+
+
+def test_run_ends_with_the_verdict_and_its_status_whatever_the_launcher_says(
+    new_job, product, host
+):
+    launcher = '"$0" 2>/dev/null; echo "buried $?"; exit 1'
+    example = product.build / "examples/skipped_collective"
+    job = new_job()
+    command = [product.executable, "run", "--grace", "1s", "sh", "-c", launcher, example]
+    job.start(host, command, LD_PRELOAD=None)
+    assert job.finish() == [86]
+    last = job.output().partition("buried")[2].splitlines(keepends=True)[1:]
+    assert last[0].startswith("hangsight: rank 2 (")
+    assert last[-2] == "  S" + STOPPED
+    assert last[-1].startswith("  Details: ")
+
+
+def test_run_ends_as_its_command_did_if_that_starts_new_ranks(launch, product):
+    restart = ["sh", "-c", '"$@" || AGAIN=1 "$@"', "sh"]
+
+    @launch(size=1, prefix=[product.executable, "run", "--", *restart], LD_PRELOAD=None, **HASTY)
+    def job(r):
+        comms = nccl.init_all(2)
+        with nccl.group():
+            for index, comm in enumerate(comms):
+                comm.all_reduce(8 if "AGAIN" in os.environ else 8 + index)
+        for comm in comms:
+            comm.sync()
+
+    assert job.finish() == [0]
+    assert STOPPED in job.output()
+
+
+def test_verdict_is_left_where_launchers_look(launch, tmp_path):
+    log = tmp_path / "termination-log"
+    log.touch()
+    errors = [tmp_path / f"error-{rank}.json" for rank in range(4)]
+    errors[3].write_text('{"message": "my own"}')
+    job = launch(
+        per_rank=lambda rank: {"TORCHELASTIC_ERROR_FILE": errors[rank]},
+        HANGSIGHT_TERMINATION_LOG=log,
+        **HASTY,
+    )(wrong_size)
+    assert job.finish() == [86] * 4
+    assert log.read_text().startswith("hangsight: rank 2 (")
+    assert STOPPED in log.read_text()
+    *ours, own = [json.loads(file.read_text())["message"] for file in errors]
+    assert own == "my own"
+    for error in ours:
+        assert error["message"] == log.read_text().splitlines()[0]
+        assert error["extraInfo"]["py_callstack"] == log.read_text()
+
+
+@pytest.mark.parametrize("content", [None, "the program's own words"])
+def test_termination_log_is_neither_made_nor_overwritten(launch, tmp_path, content):
+    log = tmp_path / "termination-log"
+    if content:
+        log.write_text(content)
+    job = launch(HANGSIGHT_TERMINATION_LOG=log, **HASTY)(wrong_size)
+    assert job.finish() == [86] * 4
+    assert (log.read_text() if log.exists() else None) == content
+
+
+def test_termination_log_names_a_crash_and_is_emptied_on_recovery(launch, tmp_path):
+    log = tmp_path / "termination-log"
+    log.touch()
+
+    @launch(size=3, HANGSIGHT_TERMINATION_LOG=log)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 2:
+            sys.exit(1)
+        r.world.all_reduce()
+        r.wait("rebuild")
+        r.world.shrink([2], True).steps(1)
+        r.hold()
+
+    job.wait_until(lambda: log.read_text().startswith("hangsight: rank 2 ("), "the verdict")
+    job.post("rebuild")
+    job.wait_until(lambda: log.read_text() == "", "an empty log")
+
+
+def test_hardware_limit_ends_a_stuck_gpu_with_status_87(launch):
+    @launch(HANGSIGHT_HARDWARE_LIMIT="3s")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 2:
+            r.gpu.endless_kernel()
+        r.world.steps(1)
+
+    assert job.finish() == [87] * 4
+    assert "status 87: the wait reached HANGSIGHT_HARDWARE_LIMIT (3 s)" in job.output()
+    job.await_finding(kind="gpu_stuck", culprits=[2], proven=False, resolved=False)
+
+
+def test_hardware_limit_ends_both_sides_of_a_cut(launch, nodes):
+    @launch(hosts=nodes(2), HANGSIGHT_HARDWARE_LIMIT="6s")
+    def job(r):
+        r.world.steps(1)
+        r.hold(until="cut")
+        r.world.steps(1)
+
+    job.await_holding()
+    for node in job.hosts:
+        job.await_coverage(4, node)
+    job.hosts[1].cut_off()
+    job.post("cut")
+    assert job.finish() == [87] * 4
+
+
+def test_stall_limit_ends_a_wait_that_nothing_proves(launch):
+    @launch(HANGSIGHT_STALL_LIMIT="3s", HANGSIGHT_HARDWARE_LIMIT="off")
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 1:
+            signal.pause()
+        r.world.steps(1)
+
+    assert job.finish() == [86] * 4
+    assert "status 86: the wait reached HANGSIGHT_STALL_LIMIT (3 s)" in job.output()
+    job.await_finding(kind="absent", culprits=[1], proven=False, resolved=False)

@@ -1,0 +1,167 @@
+#include "diagnosis/countdown.h"
+
+namespace hangsight {
+namespace {
+
+// A rank that may be saving a checkpoint gets this many graces more, at most.
+constexpr int kExtensions = 5;
+
+// A slow look at one node can hide a wait for a moment.
+constexpr Duration kLongestLapse = std::chrono::seconds(5);
+
+// Whether a rank could be at work, or saving, without our knowing.
+bool PartlyOutOfSight(const Job& job) {
+  constexpr uint32_t kHiddenCalls =
+      journal::kCaptured | journal::kGraphUnfollowed | journal::kOneSided;
+  const auto hides = [](const MemberView& member) {
+    const CommunicatorView& communicator = *member.communicator;
+    const bool strangers =
+        communicator.ready && std::ssize(communicator.claims) < communicator.size;
+    return member.running() && (strangers || (member.blind_spots & kHiddenCalls) != 0);
+  };
+  return !job.silent().empty() || std::any_of(job.members().begin(), job.members().end(), hides);
+}
+
+bool HasLeftOne(const RankView& rank) {
+  return std::any_of(rank.members.begin(), rank.members.end(),
+                     [](const MemberView* member) { return member->left(); });
+}
+
+bool StillStuck(const MemberView& member, const Stalls& stalls) {
+  if (!member.running()) return member.rank->alive() && member.data->in_abort();
+  return member.state() == journal::State::kDestroying || !stalls.Of(member).empty();
+}
+
+// The ranks that an error has not released.
+std::vector<const RankView*> StuckAfter(const pb::Action& error, const Job& job,
+                                        const Stalls& stalls) {
+  std::set<std::pair<uint64_t, uint32_t>> failed;
+  for (const pb::Action::Target& target : error.targets()) {
+    for (const uint32_t serial : target.communicators()) failed.emplace(target.process(), serial);
+  }
+  std::vector<const RankView*> stuck;
+  for (const RankView& rank : job.ranks()) {
+    const auto holds = [&](const MemberView* member) {
+      return failed.contains({rank.process->id(), member->data->serial()}) &&
+             StillStuck(*member, stalls);
+    };
+    if (std::any_of(rank.members.begin(), rank.members.end(), holds)) stuck.push_back(&rank);
+  }
+  return stuck;
+}
+
+}  // namespace
+
+void Countdown::Update(const Job& job, const std::vector<Hang>& hangs, const Patience& patience,
+                       Instant now, pb::Report& report) {
+  if (hangs.empty() && report.actions().empty() && !running()) return;
+  const Stalls stalls(job);
+  const pb::Policy policy = PolicyOf(job);
+  Actions actions(job, stalls, report);
+  const Look look{job, stalls, policy, actions, now};
+  const auto first = std::find_if(hangs.begin(), hangs.end(), [](auto& h) { return h.proven; });
+  const Hang* proven = first != hangs.end() ? &*first : nullptr;
+
+  FollowProof(proven, report, now);
+  if (proven != nullptr) actions.Announce(grace_->hang, policy);
+  may_act_ = policy.response() != pb::Policy::REPORT;
+  if (!may_act_) return;
+  signs_.Update(job, stalls, now);
+  if (proven != nullptr) CheckGrace(look, *proven);
+  CheckLimits(look, hangs, patience);
+  CheckErrors(look, report);
+  if (!running()) signs_ = {};
+}
+
+// A proof is as fresh as the last look at a GPU, so one snapshot without it does not end the grace.
+void Countdown::FollowProof(const Hang* proven, const pb::Report& report, Instant now) {
+  const auto stands = [&](const pb::Finding& finding) {
+    return finding.id() == grace_->hang.finding && finding.proven() && MayChange(finding) &&
+           HasLiveWaiter(finding);
+  };
+  const auto& findings = report.findings();
+  if (grace_ && !(proven != nullptr && proven->finding == grace_->hang.finding) &&
+      std::none_of(findings.begin(), findings.end(), stands)) {
+    grace_.reset();
+  }
+  if (!grace_ && proven != nullptr) grace_ = {*proven, now};
+}
+
+void Countdown::CheckGrace(const Look& look, const Hang& hang) {
+  const Duration grace(look.policy.grace_ns());
+  if (look.now - grace_->since < grace) return;
+  Instant still_since = grace_->since;
+  RankSet advancing;
+  RankSet writing;
+  bool anyone_free = false;
+  for (const RankView& rank : look.job.ranks()) {
+    if (!rank.alive()) continue;
+    still_since = std::max(still_since, signs_.moved_at(rank));
+    if (look.now - signs_.moved_at(rank) < grace / 4) advancing.insert(rank.number);
+    if (look.now - signs_.wrote_at(rank) < grace) writing.insert(rank.number);
+    anyone_free |= !IsWaiting(rank, look.stalls) && !HasLeftOne(rank);
+  }
+  const Duration extension = grace * kExtensions;
+  const auto postpone = [&](pb::Action::Reason reason, const RankSet& ranks, Duration most) {
+    look.actions.Postpone(grace_->hang, reason, ranks, most);
+  };
+  if (look.now - still_since < grace) {
+    // Calls that finished just after the proof only put it off a little.
+    if (!advancing.empty()) postpone(pb::Action::ADVANCING, advancing, {});
+    return;
+  }
+  const bool extensible = look.now - still_since < grace + extension;
+  if (PartlyOutOfSight(look.job) && (extensible || anyone_free)) {
+    return postpone(pb::Action::OUT_OF_SIGHT, {}, anyone_free ? Duration() : extension);
+  }
+  if (extensible && !writing.empty()) return postpone(pb::Action::WRITING, writing, extension);
+  look.actions.Take(hang, pb::Action::PROOF, grace);
+}
+
+void Countdown::CheckLimits(const Look& look, const std::vector<Hang>& hangs,
+                            const Patience& patience) {
+  const auto lapsed = [&](const auto& entry) {
+    return look.now - entry.second.last > kLongestLapse;
+  };
+  std::erase_if(sightings_, lapsed);
+  const Duration hardware_limit(look.policy.hardware_limit_ns());
+  const Duration stall_limit(look.policy.stall_limit_ns());
+  for (const Hang& hang : hangs) {
+    Sighting& seen = sightings_.try_emplace({hang.operation, hang.hardware}, Sighting{look.now, {}})
+                         .first->second;
+    seen.last = look.now;
+    // A link that stalls after an hour's wait for a slow rank has not stalled for an hour.
+    const Duration unreported = hang.hardware ? patience.other : patience.absent;
+    const Duration age = std::min(hang.waited, look.now - seen.first + unreported);
+    if (hang.hardware && hardware_limit > Duration() && age >= hardware_limit) {
+      look.actions.Take(hang, pb::Action::HARDWARE_LIMIT, hardware_limit);
+    }
+    if (stall_limit > Duration() && age >= stall_limit) {
+      look.actions.Take(hang, pb::Action::STALL_LIMIT, stall_limit);
+    }
+  }
+}
+
+void Countdown::CheckErrors(const Look& look, const pb::Report& report) {
+  const Duration grace(look.policy.grace_ns());
+  // The program needs a moment to notice the error, however short the grace.
+  const Duration time_given = std::max<Duration>(grace, std::chrono::seconds(1));
+  const auto earlier = std::exchange(errors_, {});
+  // A copy, since stopping adds to them.
+  const std::vector<pb::Action> actions(report.actions().begin(), report.actions().end());
+  for (const pb::Action& error : actions) {
+    if (error.kind() != pb::Action::ERROR) continue;
+    std::vector<const RankView*> stuck = StuckAfter(error, look.job, look.stalls);
+    if (stuck.empty()) continue;
+    const Instant since = earlier.contains(error.id()) ? earlier.at(error.id()) : look.now;
+    errors_[error.id()] = since;
+    std::erase_if(stuck, [&](const RankView* rank) {
+      const Duration still = look.now - std::max(since, signs_.moved_at(*rank));
+      const bool saving = look.now - signs_.wrote_at(*rank) < time_given;
+      return still < time_given * (saving ? 1 + kExtensions : 1);
+    });
+    look.actions.StopStuck(error, stuck, time_given);
+  }
+}
+
+}  // namespace hangsight

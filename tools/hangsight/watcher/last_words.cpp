@@ -1,0 +1,66 @@
+#include "watcher/last_words.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <ctime>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <tuple>
+
+#include "hangsight/text.h"
+
+namespace hangsight {
+namespace {
+
+constexpr std::string_view kOurOpening = "hangsight: ";
+
+}  // namespace
+
+void UpdateTerminationLog(const std::string& path, const std::string& verdict) {
+  // Kubernetes shows the end of a longer one.
+  constexpr size_t kMostBytes = 4096;
+  const int fd = open(path.c_str(), O_RDWR | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  if (fd < 0) return;
+  struct stat status {};
+  std::array<char, kOurOpening.size()> opening{};
+  if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) {
+    const ssize_t size = read(fd, opening.data(), opening.size());
+    const bool ours = size == 0 || std::string_view(opening.data(), opening.size()) == kOurOpening;
+    const std::string_view text = Prefix(verdict, kMostBytes);
+    if (ours && pwrite(fd, text.data(), text.size(), 0) == std::ssize(text)) {
+      std::ignore = ftruncate(fd, std::ssize(text));
+    }
+  }
+  close(fd);
+}
+
+void WriteErrorFile(const std::string& path, const std::string& verdict) {
+  const nlohmann::json error = {
+      {"message",
+       {{"message", verdict.substr(0, verdict.find('\n'))},
+        {"extraInfo",
+         {{"py_callstack", verdict}, {"timestamp", std::to_string(std::time(nullptr))}}}}}};
+  // torchrun itself fails on half a file.
+  const std::string draft = path + ".hangsight";
+  std::ofstream file(draft);
+  file << error.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
+  file.close();
+  if (!file || access(path.c_str(), F_OK) == 0 || rename(draft.c_str(), path.c_str()) != 0) {
+    unlink(draft.c_str());
+  }
+}
+
+void RemoveErrorFile(const std::string& path) {
+  const auto error =
+      nlohmann::json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
+  const nlohmann::json::json_pointer message("/message/message");
+  if (error.contains(message) && error[message].is_string() &&
+      error[message].get<std::string>().starts_with(kOurOpening)) {
+    unlink(path.c_str());
+  }
+}
+
+}  // namespace hangsight
