@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "diagnosis/coverage.h"
+#include "unit/scene.h"
+
 namespace hangsight {
 namespace {
 
@@ -33,6 +36,17 @@ TEST(CoverageNotice, WarnsOnceWithTheLatestCountIfRanksStayAway) {
   ASSERT_EQ(settled.size(), 1U);
   EXPECT_TRUE(notice.NewsIn(settled[0]).starts_with("hangsight: watching 6 of 8 ranks"));
   EXPECT_TRUE(notice.TakeSettled(Instant(1h)).empty());
+}
+
+TEST(Coverage, IsDueWhenTheFirstRankToBeReadyHasHadTimeToMeetTheOthers) {
+  Scene scene(3);
+  scene.Hide(2);
+  const int64_t now = scene.snapshot.nodes(0).now_ns();
+  scene[0].member().set_ready_ns(now - (kTimeToMeet - 1s).count());
+  scene[1].member().set_ready_ns(now - (kTimeToMeet - 1ms).count());
+  EXPECT_FALSE(CoverageOf(*SplitIntoJobs(scene.snapshot).at(0)));
+  scene[1].member().set_ready_ns(now - Duration(kTimeToMeet).count());
+  EXPECT_TRUE(CoverageOf(*SplitIntoJobs(scene.snapshot).at(0)));
 }
 
 }  // namespace

@@ -12,9 +12,10 @@ std::optional<Coverage> CoverageOf(const Job& job) {
   std::optional<Duration> age;
   for (const auto& [rank, member] : communicator.members) {
     hosts.insert(member->rank->node->host());
-    if (age || !member->rank->alive() || member->data->ready_ns() == 0) continue;
-    age = member->rank->Age(member->data->ready_ns());
-    coverage.speaker = member->rank->node->id();
+    if (!member->rank->alive() || member->data->ready_ns() == 0) continue;
+    if (!age) coverage.speaker = member->rank->node->id();
+    // A node asks for one look, when the first of its ranks has been ready for long enough.
+    age = std::max(age.value_or(Duration()), member->rank->Age(member->data->ready_ns()));
   }
   coverage.nodes = static_cast<int>(hosts.size());
   if (!age || (coverage.partial() && *age < kTimeToMeet)) return {};
