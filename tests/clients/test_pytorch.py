@@ -44,6 +44,7 @@ def test_rank_that_replays_another_graph_is_named(torchrun):
     job.await_text("graphs.py:")
 
 
+@pytest.mark.legal
 def test_healthy_replays_show_nothing_of_ours(torchrun):
     job = torchrun("graphs.py", -1)
     assert job.finish() == [0], job.output()

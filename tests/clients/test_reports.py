@@ -35,6 +35,7 @@ def test_report_reads_as_its_golden_file(request, torchrun, name):
     job.await_text(f" at {command[0]}:")
 
 
+@pytest.mark.legal
 def test_join_is_left_alone(torchrun):
     job = torchrun("join.py")
     job.wait_until(job.watchers, "a watcher, without which this would prove nothing")
