@@ -51,12 +51,14 @@ add_layer(diagnosis
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
     traits.cpp victims.cpp wait_graph.cpp
+    advice.cpp
   NEEDS hangsight_model)
 
 add_layer(report
   SOURCES actions_text.cpp
     calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
     summary.cpp table.cpp text.cpp words.cpp
+    advice_wording.cpp timing_wording.cpp
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_layer(net

@@ -97,7 +97,8 @@ void AddRanksFrom(const pb::Report& other, bool replace, pb::Report& report) {
 
 }  // namespace
 
-void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer) {
+void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer,
+                     const Adviser& adviser) {
   const std::string before = Essence();
   Describe(job);
   // The verdict stays as it was when the job was stopped, whatever the ranks' leaving looks like.
@@ -106,8 +107,9 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   } else {
     const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, patience, now));
     countdown_.Update(job, hangs, patience, now, report_);
+    if (adviser) adviser(job, report_);
   }
-  if (report_.findings().empty()) return;
+  if (IsBlank(report_)) return;
   if (report_.name().empty()) namer(report_);
   if (Essence() != before) report_.set_revision(report_.revision() + 1);
 }
@@ -162,7 +164,7 @@ std::vector<Hang> History::HangsIn(const std::vector<Finding>& waits) {
 
 void History::Describe(const Job& job) {
   pb::Report described = job.Describe();
-  if (report_.findings().empty()) {
+  if (IsBlank(report_)) {
     report_ = std::move(described);
     return;
   }
@@ -230,14 +232,15 @@ void History::Publish(Finding finding) {
 
 void History::Absorb(const History& other) {
   held_.insert(held_.end(), other.held_.begin(), other.held_.end());
-  if (other.report_.findings().empty()) return;
-  if (report_.findings().empty()) {
+  if (IsBlank(other.report_)) return;
+  if (IsBlank(report_)) {
     report_ = other.report_;
     countdown_ = other.countdown_;
     return;
   }
   for (const Finding& finding : other.report_.findings()) Absorb(finding);
   AddActionsFrom(other.report_, report_);
+  AbsorbAdvice(other.report_, report_);
   AddRanksFrom(other.report_, /*replace=*/false, report_);
   report_.set_revision(std::max(report_.revision(), other.report_.revision()) + 1);
 }
@@ -268,6 +271,7 @@ std::string History::Essence() const {
     finding.clear_waited_ns();
     essence += finding.SerializeAsString();
   }
+  for (const pb::Advice& advice : report_.advice()) essence += advice.SerializeAsString();
   if (essence.empty()) return essence;
   for (const pb::Action& action : report_.actions()) essence += std::to_string(action.id());
   for (const pb::Rank& rank : report_.ranks()) essence += rank.has_departure() ? '-' : '+';

@@ -3,13 +3,14 @@
 #include <functional>
 #include <vector>
 
+#include "diagnosis/advice.h"
 #include "diagnosis/countdown.h"
 #include "diagnosis/patience.h"
 #include "model/job.h"
 
 namespace hangsight {
 
-// Gives a report its name and time, at its first finding.
+// Gives a report its name and time, at its first finding or advice.
 using Namer = std::function<void(pb::Report&)>;
 
 // One job's findings over time: which are new, which have changed and which have ended.
@@ -23,7 +24,8 @@ class History {
   History() = default;
   explicit History(pb::Report report) : report_(std::move(report)) {}
 
-  void Update(const Job& job, const Patience& patience, Instant now, const Namer& namer);
+  void Update(const Job& job, const Patience& patience, Instant now, const Namer& namer,
+              const Adviser& adviser = {});
 
   // For two views that turn out to be of one job.
   void Absorb(const History& other);

@@ -18,7 +18,8 @@ const Job* JobOf(const pb::Report& report, const std::unordered_map<uint64_t, co
 
 bool SameStory(const pb::Report& one, const pb::Report& other) {
   const auto same_id = [](const pb::Action& a, const pb::Action& b) { return a.id() == b.id(); };
-  return std::equal(one.actions().begin(), one.actions().end(), other.actions().begin(),
+  return SameAdvice(one, other) &&
+         std::equal(one.actions().begin(), one.actions().end(), other.actions().begin(),
                     other.actions().end(), same_id) &&
          std::equal(one.findings().begin(), one.findings().end(), other.findings().begin(),
                     other.findings().end(), [](const pb::Finding& a, const pb::Finding& b) {
@@ -29,7 +30,8 @@ bool SameStory(const pb::Report& one, const pb::Report& other) {
 
 }  // namespace
 
-void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now) {
+void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
+                     const Adviser& adviser) {
   std::unordered_map<uint64_t, const Job*> by_process;
   for (const auto& job : jobs) {
     for (const RankView& rank : job->ranks()) by_process[rank.process->id()] = job.get();
@@ -42,7 +44,7 @@ void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now)
   histories_.clear();
   for (const auto& job : jobs) {
     History& history = histories_.emplace_back(std::move(continued[job.get()]));
-    history.Update(*job, patience_, now, namer_);
+    history.Update(*job, patience_, now, namer_, adviser);
   }
 }
 

@@ -11,7 +11,8 @@ class Tracker {
  public:
   Tracker(Patience patience, Namer namer) : patience_(patience), namer_(std::move(namer)) {}
 
-  void Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now);
+  void Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
+              const Adviser& adviser = {});
 
   // Carries on from what an earlier leader reported.
   void Adopt(const pb::Report& report);

@@ -82,6 +82,11 @@ inline bool MayChange(const pb::Finding& finding) {
   return !finding.resolved() && !finding.completed() && !finding.at_or_before();
 }
 
+// Whether it has nothing to print or save.
+inline bool IsBlank(const pb::Report& report) {
+  return report.findings().empty() && report.advice().empty();
+}
+
 inline bool HasUnresolved(const pb::Report& report) {
   return std::any_of(report.findings().begin(), report.findings().end(),
                      [](const pb::Finding& finding) { return !finding.resolved(); });

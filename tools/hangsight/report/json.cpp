@@ -6,6 +6,7 @@
 
 #include "hangsight/text.h"
 #include "report/actions_text.h"
+#include "report/advice_wording.h"
 #include "report/places.h"
 #include "report/summary.h"
 #include "report/words.h"
@@ -171,6 +172,24 @@ Json FindingJson(const pb::Finding& finding) {
       {"stacks", ArrayOf(finding.stacks(), StacksJson)}};
 }
 
+// It has every key that a finding has.
+Json AdviceJson(const pb::Advice& advice) {
+  Wording wording = WordingOf(advice);
+  Json json = FindingJson(AsFinding(advice));
+  json["kind"] = wording.kind;
+  json["severity"] = "advice";
+  json["summary"] = wording.summary;
+  if (advice.seq() == 0) json["communicator"] = json["seq"] = nullptr;
+  json[wording.kind] = std::move(wording.figures);
+  return json;
+}
+
+Json FindingsJson(const pb::Report& report) {
+  Json findings = ArrayOf(report.findings(), FindingJson);
+  for (const pb::Advice& advice : report.advice()) findings.push_back(AdviceJson(advice));
+  return findings;
+}
+
 Json StandingJson(const pb::Standing& standing) {
   const journal::State state = StateOf(standing.state());
   return {{"ranks", SetOf(standing.ranks())},
@@ -209,7 +228,7 @@ Json JobJson(const pb::Report& report) {
   return {{"format", kFormat},
           {"job", OrNull(!report.name().empty(), report.name())},
           {"ranks", ArrayOf(report.ranks(), RankJson)},
-          {"findings", ArrayOf(report.findings(), FindingJson)},
+          {"findings", FindingsJson(report)},
           {"actions", ActionsJson(report)},
           {"communicators", ArrayOf(report.communicators(), CommunicatorJson)}};
 }

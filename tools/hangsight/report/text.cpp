@@ -6,6 +6,7 @@
 
 #include "hangsight/text.h"
 #include "report/actions_text.h"
+#include "report/advice_wording.h"
 #include "report/calls_text.h"
 #include "report/stacks_text.h"
 #include "report/summary.h"
@@ -107,17 +108,22 @@ std::string FindingText(const pb::Finding& finding, Detail detail) {
   return text + NotObserved(finding);
 }
 
+std::string AdviceText(const pb::Advice& advice) {
+  const Wording wording = WordingOf(advice);
+  return fmt::format("hangsight: advice: {}\n{}", wording.summary, wording.lines);
+}
+
 std::string ReportText(const pb::Report& report) {
   std::string text;
   for (const pb::Finding& finding : report.findings()) {
     text += FindingText(finding, Detail::kFull) + "\n";
   }
+  for (const pb::Advice& advice : report.advice()) text += AdviceText(advice) + "\n";
   std::set<std::string> hosts;
   for (const pb::Rank& rank : report.ranks()) hosts.insert(rank.host());
-  text +=
-      fmt::format("Job{}{}: {} on {}{}\n", report.name().empty() ? "" : " ",
-                  Printable(report.name()), Counted(report.ranks_size(), "rank"),
-                  Counted(hosts.size(), "node"), report.findings().empty() ? ", no findings" : "");
+  text += fmt::format("Job{}{}: {} on {}{}\n", report.name().empty() ? "" : " ",
+                      Printable(report.name()), Counted(report.ranks_size(), "rank"),
+                      Counted(hosts.size(), "node"), IsBlank(report) ? ", no findings" : "");
   return text + ActionsTakenText(report) + Communicators(report) + Departures(report);
 }
 

@@ -14,7 +14,9 @@ std::string Headline(const pb::Finding& finding);
 // The summary, who called what, and what could not be seen.
 std::string FindingText(const pb::Finding& finding, Detail detail = Detail::kBrief);
 
-// Every finding, then how far each rank is in each communicator.
+std::string AdviceText(const pb::Advice& advice);
+
+// Every finding and piece of advice, then how far each rank is in each communicator.
 std::string ReportText(const pb::Report& report);
 
 }  // namespace hangsight

@@ -105,6 +105,14 @@ std::string Announcer::NewsIn(const pb::Report& report, const std::string& detai
       text += ActionLine(action, /*alone=*/text.empty());
     }
   }
+  for (const pb::Advice& advice : report.advice()) {
+    uint32_t& printed = news_printed_[HashOf(report.id(), advice.id())];
+    if (printed >= advice.news_count()) continue;
+    printed = advice.news_count();
+    if (advice.speaker() != origin_.node) continue;
+    text += AdviceText(advice);
+    reported = true;
+  }
   return reported ? text + details : text;
 }
 

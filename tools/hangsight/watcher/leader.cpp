@@ -148,7 +148,7 @@ void Leader::EndRound(Instant now) {
 void Leader::SendReports() {
   for (const History& history : tracker_.histories()) {
     const pb::Report& report = history.report();
-    if (report.findings().empty()) continue;
+    if (IsBlank(report)) continue;
     std::set<uint64_t> nodes;
     for (const pb::Rank& rank : report.ranks()) nodes.insert(rank.node());
     pb::Message message;

@@ -1,0 +1,22 @@
+// Keeps the advice in a job's report.
+#pragma once
+
+#include <functional>
+
+#include "model/job.h"
+
+namespace hangsight {
+
+// Calls GiveAdvice() for what it has to say about the job. The report has the earlier advice.
+using Adviser = std::function<void(const Job&, pb::Report&)>;
+
+// Adds it, or revises the advice with the same id. It is printed when it is new, and again, a few
+// times at most, when its culprits change. A report takes only so many of one kind.
+void GiveAdvice(pb::Advice advice, pb::Report& report);
+
+// For two views of one job: takes what `other` has and `report` lacks, or has in a later revision.
+void AbsorbAdvice(const pb::Report& other, pb::Report& report);
+
+bool SameAdvice(const pb::Report& one, const pb::Report& other);
+
+}  // namespace hangsight

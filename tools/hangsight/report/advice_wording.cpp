@@ -1,0 +1,40 @@
+#include "report/advice_wording.h"
+
+#include "model/findings.h"
+
+namespace hangsight {
+
+Wording WordingOf(const pb::Advice& advice) {
+  switch (advice.kind()) {
+    case pb::Advice::STRAGGLER:
+      return StragglerWording(advice);
+    case pb::Advice::PAUSE:
+      return PauseWording(advice);
+    default:
+      return {.kind = "unknown", .summary = "advice of a kind that this hangsight does not know."};
+  }
+}
+
+pb::Finding AsFinding(const pb::Advice& advice) {
+  pb::Finding finding;
+  *finding.mutable_culprits() = advice.culprits();
+  *finding.mutable_waiting() = advice.waiting();
+  *finding.mutable_sites() = advice.sites();
+  finding.set_communicator(advice.communicator());
+  finding.set_communicator_size(advice.communicator_size());
+  finding.set_communicator_name(advice.communicator_name());
+  finding.set_seq(advice.seq());
+  if (advice.has_call()) {
+    pb::Group& group = *finding.add_groups();
+    AddRanks(*group.mutable_ranks(), SetOf(advice.culprits()));
+    *group.mutable_call() = advice.call();
+  }
+  if (advice.pause().has_stack()) {
+    pb::Stacks& stacks = *finding.add_stacks();
+    stacks.add_ranks(advice.pause().stack_rank());
+    *stacks.mutable_inspection()->add_threads() = advice.pause().stack();
+  }
+  return finding;
+}
+
+}  // namespace hangsight
