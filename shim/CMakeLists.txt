@@ -7,6 +7,7 @@ add_library(hangsight_shim SHARED
   communicator.cpp
   creation.cpp
   cuda_driver.cpp
+  failure_notes.cpp
   gpu_marks.cpp
   graphs.cpp
   hooks_calls.cpp
@@ -15,6 +16,7 @@ add_library(hangsight_shim SHARED
   hooks_dlsym.cpp
   hooks_graphs.cpp
   hooks_loader.cpp
+  hooks_memory.cpp
   host_thread.cpp
   launch.cpp
   launcher.cpp
@@ -29,6 +31,7 @@ add_library(hangsight_shim SHARED
   orders.cpp
   origin.cpp
   printer.cpp
+  python_end.cpp
   python_runtime.cpp
   real_dlsym.cpp
   real_nccl.cpp

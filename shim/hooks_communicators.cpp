@@ -123,7 +123,8 @@ ncclResult_t Barrier(Op op, ncclComm_t handle, Forward forward) {
 template <typename Forward, typename After>
 ncclResult_t Drain(ncclComm_t handle, Forward forward, After after) {
   HostWaitScope wait;
-  const auto before = [&](Shim&, Communicator& communicator) {
+  const auto before = [&](Shim& shim, Communicator& communicator) {
+    shim.failures.BeforeTeardown();
     communicator.BeginDestroy();
     wait.Begin(journal::HostWait::kDestroy, {communicator.AllLaunches()});
   };
@@ -141,7 +142,8 @@ void NoteStatus(Shim& shim, Communicator& communicator, ncclResult_t status) {
   }
 }
 
-void BeginAbort(Shim&, Communicator& communicator) {
+void BeginAbort(Shim& shim, Communicator& communicator) {
+  shim.failures.BeforeTeardown();
   communicator.NoteInAbort(true);
   communicator.BeginAbort();
 }

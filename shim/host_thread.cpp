@@ -39,13 +39,13 @@ void ReleaseAtThreadExit() {
   if (key) pthread_setspecific(*key, &self);
 }
 
+}  // namespace
+
 bool IsAutogradThread() {
   std::array<char, 17> name{};
   prctl(PR_GET_NAME, name.data());
   return std::string_view(name.data()).starts_with("pt_autograd");
 }
-
-}  // namespace
 
 int32_t EnlistThread(journal::Journal& journal) {
   if (self.id != 0) return self.id;

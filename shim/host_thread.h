@@ -10,7 +10,10 @@ int32_t EnlistThread(journal::Journal& journal);
 
 bool ThreadEnlisted();
 
-// As journal::ThreadInfo::autograd, once it is enlisted.
+// As journal::ThreadInfo::autograd. This asks the kernel.
+bool IsAutogradThread();
+
+// The same without that, once it is enlisted.
 bool ThreadIsAutograd();
 
 // For a forked child, whose thread has a slot in its parent's journal.

@@ -7,6 +7,7 @@ namespace hangsight::shim {
 
 Origin CurrentOrigin(Shim& shim) {
   const int32_t thread = EnlistThread(shim.journal);
+  shim.failures.BeforeCall();
   return {.site = shim.sites.Current(ThreadIsAutograd()), .thread = thread};
 }
 

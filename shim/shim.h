@@ -6,6 +6,7 @@
 #include "hangsight/journal.h"
 #include "hangsight/settings.h"
 #include "shim/creation.h"
+#include "shim/failure_notes.h"
 #include "shim/graphs.h"
 #include "shim/mark_poller.h"
 #include "shim/orders.h"
@@ -34,6 +35,7 @@ class Shim {
   const Settings settings;
   journal::Journal& journal;
   Sites sites;
+  FailureNotes failures{journal, sites};
   WatcherLink watcher;
   StreamOrder stream_order;
   Graphs graphs;

@@ -43,7 +43,7 @@ Sites::Sites(journal::Journal& journal) : native_(python_.present()), writer_(jo
 
 uint64_t Sites::Current(bool autograd) {
   const int hosts_errno = errno;
-  uint64_t id = python_.readable() ? FromPython(autograd) : 0;
+  uint64_t id = CurrentInPython(autograd);
   if (id == 0) id = FromNativeFrames();
   errno = hosts_errno;
   return id;
@@ -70,10 +70,15 @@ uint64_t Sites::FromPython(bool autograd) {
   std::vector<python::Frame> frames;
   walk([&](const python::RawFrame& frame) { own.Resolve(frame, frames); });
   for (const auto& frame : waiting) caller->reader().Resolve(frame, frames);
+  const uint64_t id = Add(frames);
+  if (id != 0) cache_.Add(key, id);
+  return id;
+}
+
+uint64_t Sites::Add(const std::vector<python::Frame>& frames) {
   if (frames.empty()) return 0;
   const uint64_t id = IdOf(frames);
   writer_.Add(id, Named(frames));
-  cache_.Add(key, id);
   return id;
 }
 

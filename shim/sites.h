@@ -16,6 +16,12 @@ class Sites {
   // As journal::Record::site. `autograd` is as in journal::ThreadInfo.
   uint64_t Current(bool autograd);
 
+  // The same, but zero rather than a native site.
+  uint64_t CurrentInPython(bool autograd) { return python_.readable() ? FromPython(autograd) : 0; }
+
+  // The same for frames that were read elsewhere, innermost first.
+  uint64_t Add(const std::vector<python::Frame>& frames);
+
   const PythonRuntime& python() const { return python_; }
 
  private:

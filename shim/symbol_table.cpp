@@ -1,6 +1,8 @@
 #include "shim/symbol_table.h"
 
 #include <cstdint>
+#include <span>
+#include <utility>
 
 namespace hangsight::shim {
 namespace {
@@ -79,6 +81,23 @@ BEFORE_SANITIZERS void* Search(const link_map& library, const SysvHash* table, c
 BEFORE_SANITIZERS void* ExportOf(const link_map& library, const char* name) {
   if (const auto* table = Table<GnuHash>(library, DT_GNU_HASH)) return Search(library, table, name);
   if (const auto* table = Table<SysvHash>(library, DT_HASH)) return Search(library, table, name);
+  return nullptr;
+}
+
+void** ImportOf(const link_map& library, const char* name) {
+  for (const auto& [table, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
+    const auto* relocations = Table<ElfW(Rela)>(library, table);
+    const ElfW(Dyn)* bytes = Entry(library, size, 0);
+    if (relocations == nullptr || bytes == nullptr) continue;
+    for (const auto& relocation : std::span(relocations, bytes->d_un.d_val / sizeof *relocations)) {
+      const auto type = ELF64_R_TYPE(relocation.r_info);
+      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+      const auto& symbol = Table<ElfW(Sym)>(library, DT_SYMTAB)[ELF64_R_SYM(relocation.r_info)];
+      if (Equal(Table<char>(library, DT_STRTAB) + symbol.st_name, name)) {
+        return reinterpret_cast<void**>(library.l_addr + relocation.r_offset);
+      }
+    }
+  }
   return nullptr;
 }
 

@@ -11,6 +11,9 @@ namespace hangsight::shim {
 // The function that this library itself exports under that name, or null.
 void* ExportOf(const link_map& library, const char* name);
 
+// Where the library keeps the address of a function that it imports, or null. Only for x86-64.
+void** ImportOf(const link_map& library, const char* name);
+
 bool HasSoname(const link_map& library, const char* name);
 
 bool DefinesVersion(const link_map& library, const char* version);

@@ -10,7 +10,7 @@ add_executable(unit_tests
   unit/alignment_test.cpp unit/cycle_test.cpp unit/graph_test.cpp
   unit/history_test.cpp unit/journal_test.cpp unit/link_test.cpp unit/membership_test.cpp
   unit/oom_kills_test.cpp unit/proof_test.cpp unit/report_test.cpp unit/scene.cpp
-  unit/settings_test.cpp unit/stacks_test.cpp)
+  unit/reasons_test.cpp unit/settings_test.cpp unit/stacks_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp)
 target_sources(unit_tests PRIVATE unit/advice_test.cpp)

@@ -12,6 +12,7 @@ INVALID_ARGUMENT, REMOTE_ERROR, IN_PROGRESS = 4, 6, 7
 NO_COLOR = -1
 BUFFER_BYTES = 8 << 20
 TO_DEVICE, TO_HOST = 1, 2
+OUT_OF_MEMORY = 2
 
 
 class UniqueId(ctypes.Structure):
@@ -109,6 +110,12 @@ class Gpu:
         cuda("cudaStreamCreateWithFlags", byref(self.stream), 1)
         cuda("cudaMalloc", byref(self.input), c_size_t(BUFFER_BYTES))
         cuda("cudaMalloc", byref(self.output), c_size_t(BUFFER_BYTES))
+
+    def allocate(self, size):
+        """Null if the device has no room."""
+        memory = c_void_p()
+        assert runtime_function("cudaMalloc")(byref(memory), c_size_t(size)) in (0, OUT_OF_MEMORY)
+        return memory
 
     def sync(self):
         cuda("cudaStreamSynchronize", self.stream)

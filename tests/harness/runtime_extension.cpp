@@ -11,6 +11,7 @@
   X(cudaGraphInstantiate);          \
   X(cudaGraphInstantiateWithFlags); \
   X(cudaGraphLaunch);               \
+  X(cudaMalloc);                    \
   X(cudaMemcpy);                    \
   X(cudaMemcpyAsync);               \
   X(cudaStreamBeginCapture);        \

@@ -50,14 +50,14 @@ add_layer(diagnosis
     absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
-    traits.cpp victims.cpp wait_graph.cpp
+    first_failure.cpp reasons.cpp traits.cpp victims.cpp wait_graph.cpp
     advice.cpp
   NEEDS hangsight_model)
 
 add_layer(report
   SOURCES actions_text.cpp
     calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
-    summary.cpp table.cpp text.cpp words.cpp
+    reasons_text.cpp summary.cpp table.cpp text.cpp words.cpp
     advice_wording.cpp timing_wording.cpp
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
@@ -76,7 +76,7 @@ target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
 add_layer(watcher
   SOURCES admission.cpp enforcer.cpp hook.cpp last_words.cpp listeners.cpp writes.cpp
     annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
-    follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
+    failure_log.cpp follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
     wire.proto

@@ -1,6 +1,7 @@
 #include "diagnosis/departures.h"
 
 #include "diagnosis/evidence.h"
+#include "diagnosis/first_failure.h"
 #include "diagnosis/leaving.h"
 #include "diagnosis/proof.h"
 #include "diagnosis/victims.h"
@@ -18,6 +19,7 @@ class Departures {
 
   std::vector<pb::Finding> Find() {
     for (const auto& [place, waits] : stalls_.by_place()) NoteReactions(place, waits);
+    NoteThoseEndedAfter(FindFirstFailure(job_, stalls_));
     Search(/*terminated=*/false);
     // Launchers terminate the other ranks when one fails, and users all of them.
     if (findings_.empty() && AnyoneWaiting()) Search(/*terminated=*/true);
@@ -61,6 +63,17 @@ class Departures {
     if (first == nullptr) return;
     for (const End& end : ends) {
       if (ReactedTo(job_, *end.member, *first->member)) victims_.insert(&end.rank());
+    }
+  }
+
+  // Only if that leaves somebody to blame.
+  void NoteThoseEndedAfter(FirstFailure failure) {
+    if (victims_.contains(failure.rank)) return;
+    for (const auto& [place, waits] : stalls_.by_place()) {
+      for (const End& end : job_.EndsOf(place.first).seen) {
+        if (&end.rank() != failure.rank || GreatestNeed(waits, end) == Need::kNone) continue;
+        return victims_.merge(failure.ended_after);
+      }
     }
   }
 

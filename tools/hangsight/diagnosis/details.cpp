@@ -1,6 +1,7 @@
 #include "diagnosis/details.h"
 
 #include "diagnosis/evidence.h"
+#include "diagnosis/reasons.h"
 
 namespace hangsight {
 namespace {
@@ -28,6 +29,11 @@ std::set<uint64_t> SitesNamedIn(const Finding& finding) {
   }
   for (const pb::Group& group : finding.groups()) {
     if (ids.size() < 2 * kMaxSites) CollectSites(group, ids);
+  }
+  for (const pb::Reason& reason : finding.reasons()) {
+    for (const pb::FailedAllocation& failure : reason.failed_allocations()) {
+      if (ids.size() < 3 * kMaxSites) ids.insert(failure.site());
+    }
   }
   ids.erase(0);
   return ids;
@@ -161,6 +167,7 @@ bool SameGroups(const Finding& a, const Finding& b) {
 void AddDetails(const Job& job, Finding& finding) {
   AddLastCalls(job, finding);
   AddStacks(job, finding);
+  AddReasons(job, finding);
   SiteChoice sites(finding);
   for (const pb::Node& node : job.snapshot().nodes()) sites.Offer(node.sites());
   sites.Apply(finding);
@@ -175,7 +182,11 @@ void KeepDetails(const Finding& known, Finding& fresh) {
                                 ? fresh.divergence().at_or_before()
                                 : SameGroups(known, fresh);
   if (known.has_divergence() && less_history) *fresh.mutable_divergence() = known.divergence();
-  if (fresh.stacks().empty() && CulpritsOf(fresh) == CulpritsOf(known)) {
+  KeepReasons(known, fresh);
+  // With its exception known, the stack of a rank that was on its way out adds nothing.
+  const bool explained = known.kind() == Finding::TEARDOWN && CulpritsHaveLeft(fresh) &&
+                         !fresh.reasons().empty() && fresh.reasons(0).has_exception();
+  if (fresh.stacks().empty() && CulpritsOf(fresh) == CulpritsOf(known) && !explained) {
     *fresh.mutable_stacks() = known.stacks();
     fresh.set_sampled_wait_ns(known.sampled_wait_ns());
   }

@@ -7,6 +7,7 @@
 #include "diagnosis/departures.h"
 #include "diagnosis/details.h"
 #include "diagnosis/divergence.h"
+#include "diagnosis/first_failure.h"
 #include "diagnosis/hardware.h"
 #include "diagnosis/init.h"
 #include "diagnosis/knock_on.h"
@@ -49,6 +50,9 @@ std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
   add(FindBlamelessAbsence(job, stalls, patience));
 
   AddDivergences(job, findings);
+  if (findings.empty()) {
+    if (auto first = BlameFirstFailure(job, stalls)) findings.push_back(std::move(*first));
+  }
   for (pb::Finding& finding : findings) AddDetails(job, finding);
   return findings;
 }

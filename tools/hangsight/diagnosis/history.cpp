@@ -127,6 +127,8 @@ std::vector<Finding> History::UpdateFindings(const Job& job, const Patience& pat
   std::vector<Finding> unknown;
   std::vector<Finding> waits;
   for (Finding& fresh : Diagnose(job, patience)) {
+    // Whatever was found while the ranks still ran says more than the order of their deaths.
+    if (fresh.failed_first() && HasUnresolved(report_)) continue;
     if (HasLiveWaiter(fresh)) waits.push_back(fresh);
     if (Finding* known = Known(fresh)) {
       Refresh(*known, std::move(fresh));

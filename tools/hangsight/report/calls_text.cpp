@@ -109,6 +109,7 @@ std::string LastCalls(const Finding& finding, const Places& places) {
 
 std::string CallsText(const Finding& finding) {
   const Places places(finding);
+  if (finding.failed_first()) return LastCalls(finding, places);
   std::string text;
   if (finding.divergence().usual().has_call()) {
     text = DivergenceTable(finding, places);

@@ -214,6 +214,10 @@ std::string Cause(const Finding& finding) {
       break;
   }
   if (!IsDeparture(finding) || finding.culprits().empty()) return AbsenceCause(finding);
+  if (finding.failed_first()) {
+    return fmt::format("{} {}, the first to fail", Whereabouts(finding.culprits()),
+                       Leaving(finding));
+  }
   return fmt::format("{} {} {} {}", Whereabouts(finding.culprits()), Leaving(finding),
                      CulpritsMadeIt(finding) ? "during" : "without calling", Owed(finding));
 }

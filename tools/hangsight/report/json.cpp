@@ -97,11 +97,36 @@ Json LinkJson(const pb::Link& link, const Places& places) {
           {"call", CallJson(link.call(), places)}};
 }
 
+Json ExceptionJson(const pb::Exception& exception) {
+  const pb::Frame* own = OwnFrame(exception.frames());
+  return {{"type", exception.type()},
+          {"message", exception.message()},
+          {"uncaught", exception.uncaught()},
+          {"site", own != nullptr ? Json(FilePhrase(*own)) : Json()},
+          {"stack", ArrayOf(exception.frames(), FrameJson)}};
+}
+
+Json ReasonJson(const pb::Reason& reason, const Places& places) {
+  const auto allocation = [&](const pb::FailedAllocation& failure) {
+    const pb::Site* site = places.Find(failure.site());
+    return Json{{"bytes", failure.bytes()},
+                {"calls_since", failure.calls_since()},
+                {"site", OrNull(site != nullptr, places.Brief(failure.site()))},
+                {"stack", ArrayOf(site != nullptr ? site->frames() : Frames(), FrameJson)}};
+  };
+  const char* cause = reason.cause() == pb::Reason::EXCEPTION ? "exception" : "allocation";
+  return {{"rank", reason.rank()},
+          {"cause", OrNull(reason.cause() != pb::Reason::NO_CAUSE, cause)},
+          {"exception", OrNull(reason.has_exception(), ExceptionJson(reason.exception()))},
+          {"failed_allocations", ArrayOf(reason.failed_allocations(), allocation)}};
+}
+
 Json ThreadJson(const pb::ThreadStack& thread) {
   return {{"name", thread.name()},
           {"main", thread.main()},
           {"activity", ActivityName(thread.activity())},
           {"moving", thread.moving()},
+          {"exception", OrNull(thread.has_exception(), ExceptionJson(thread.exception()))},
           {"python", ArrayOf(thread.python(), FrameJson)},
           {"native", ArrayOf(thread.native(), FrameJson)}};
 }
@@ -163,6 +188,8 @@ Json FindingJson(const pb::Finding& finding) {
       {"divergence", DivergenceJson(finding, places)},
       {"cycle", ArrayOf(finding.cycle(), link)},
       {"chain", ArrayOf(finding.chain(), link)},
+      {"reasons", ArrayOf(finding.reasons(), [&](auto& one) { return ReasonJson(one, places); })},
+      {"failed_first", finding.failed_first()},
       {"last_calls", ArrayOf(finding.last_calls(), call)},
       {"init_fault",
        OrNull(finding.kind() == pb::Finding::INIT, InitFaultName(finding.init_fault()))},

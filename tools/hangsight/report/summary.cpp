@@ -3,6 +3,7 @@
 #include <spdlog/fmt/fmt.h>
 
 #include "report/cause.h"
+#include "report/reasons_text.h"
 #include "report/words.h"
 
 namespace hangsight {
@@ -16,6 +17,10 @@ std::string RanksAsSubject(const RankSet& ranks) {
 
 std::string Consequence(const Finding& finding) {
   if (finding.completed()) return "The call finished, but its results may be corrupt.";
+  if (finding.failed_first()) {
+    return fmt::format("{} {} ended after that.", RanksAsSubject(SetOf(finding.victims())),
+                       finding.victims_size() == 1 ? "was" : "were");
+  }
   RankSet waiting = SetOf(finding.waiting());
   if (waiting.empty() && finding.kind() == Finding::INIT) return "The init failed.";
   if (waiting.empty()) return "The job may hang, or its results may be corrupt.";
@@ -39,7 +44,7 @@ std::string Consequence(const Finding& finding) {
 }  // namespace
 
 std::string Summary(const Finding& finding) {
-  return Cause(finding) + ". " + Consequence(finding);
+  return WithReason(finding, Cause(finding)) + ". " + Consequence(finding);
 }
 
 }  // namespace hangsight

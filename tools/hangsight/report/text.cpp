@@ -8,6 +8,7 @@
 #include "report/actions_text.h"
 #include "report/advice_wording.h"
 #include "report/calls_text.h"
+#include "report/reasons_text.h"
 #include "report/stacks_text.h"
 #include "report/summary.h"
 #include "report/table.h"
@@ -98,11 +99,11 @@ std::string Headline(const pb::Finding& finding) {
 }
 
 std::string FindingText(const pb::Finding& finding, Detail detail) {
-  std::string text = Headline(finding) + CallsText(finding) + Leads(finding);
+  std::string text = Headline(finding) + ReasonsText(finding) + CallsText(finding) + Leads(finding);
   if (!finding.resolved()) text += StacksText(finding, detail);
   RankSet victims = SetOf(finding.victims());
   for (const pb::Rank& culprit : Blamed(finding)) victims.erase(culprit.number());
-  if (!victims.empty() && !finding.resolved()) {
+  if (!victims.empty() && !finding.resolved() && !finding.failed_first()) {
     text += fmt::format("  Left as victims: {}.\n", RanksPhrase(victims));
   }
   return text + NotObserved(finding);

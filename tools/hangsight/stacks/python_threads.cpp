@@ -8,11 +8,10 @@ namespace {
 constexpr size_t kMaxPythonThreads = 4096;
 constexpr int kAttempts = 8;
 
-}  // namespace
-
-std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interpreter& interpreter,
-                                                            const ProcessMemory& memory) {
-  std::map<int, std::vector<python::Frame>> threads;
+// The addresses of its thread states.
+std::vector<uintptr_t> ThreadsOf(const python::Interpreter& interpreter,
+                                 const ProcessMemory& memory) {
+  std::vector<uintptr_t> threads;
   const python::Layout* layout = python::LayoutOf(interpreter.minor);
   if (layout == nullptr) return threads;
   const python::Reader list(*layout, interpreter.code_type, memory);
@@ -20,6 +19,18 @@ std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interp
   for (uintptr_t thread = interpreter.oldest_thread;
        thread != 0 && seen.size() < kMaxPythonThreads && seen.insert(thread).second;
        thread = list.NewerThread(thread)) {
+    threads.push_back(thread);
+  }
+  return threads;
+}
+
+}  // namespace
+
+std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interpreter& interpreter,
+                                                            const ProcessMemory& memory) {
+  std::map<int, std::vector<python::Frame>> threads;
+  const python::Layout* layout = python::LayoutOf(interpreter.minor);
+  for (const uintptr_t thread : ThreadsOf(interpreter, memory)) {
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       PageCache pages(memory);
       const python::Reader reader(*layout, interpreter.code_type, pages);
@@ -34,6 +45,21 @@ std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interp
     }
   }
   return threads;
+}
+
+std::map<int, python::Exception> ReadHandledExceptions(const python::Interpreter& interpreter,
+                                                       const ProcessMemory& memory) {
+  std::map<int, python::Exception> handled;
+  const python::Layout* layout = python::LayoutOf(interpreter.minor);
+  for (const uintptr_t thread : ThreadsOf(interpreter, memory)) {
+    PageCache pages(memory);
+    const python::Reader frames(*layout, interpreter.code_type, pages);
+    const python::ExceptionReader reader(frames);
+    if (auto exception = reader.Read(reader.Handled(thread))) {
+      handled.try_emplace(frames.KernelIdOf(thread), std::move(*exception));
+    }
+  }
+  return handled;
 }
 
 }  // namespace hangsight

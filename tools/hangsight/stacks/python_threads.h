@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "hangsight/python_reader.h"
+#include "hangsight/python_exceptions.h"
 #include "stacks/process_memory.h"
 
 namespace hangsight {
@@ -12,5 +12,9 @@ namespace hangsight {
 // whose frames keep changing under the reader is left out.
 std::map<int, std::vector<python::Frame>> ReadPythonThreads(const python::Interpreter& interpreter,
                                                             const ProcessMemory& memory);
+
+// The exception that each thread is handling, for those that are.
+std::map<int, python::Exception> ReadHandledExceptions(const python::Interpreter& interpreter,
+                                                       const ProcessMemory& memory);
 
 }  // namespace hangsight

@@ -22,6 +22,7 @@ struct WatchedThread {
   ActivityMeter meter;
   std::vector<python::Frame> python;
   bool python_moved = false;
+  std::optional<python::Exception> exception;
   std::vector<StackCopy> copies;
   std::optional<RunningStackRequest> request;
   int blocked_error = 0;  // Why its stack could not be had while it was blocked,
@@ -34,6 +35,16 @@ struct WatchedThread {
   }
 };
 
+pb::Exception DescribeException(const python::Exception& read) {
+  pb::Exception exception;
+  exception.set_type(read.type);
+  exception.set_message(read.message);
+  for (const python::Frame& frame : read.frames) {
+    *exception.add_frames() = PythonFrame(frame.file, frame.function, frame.line);
+  }
+  return exception;
+}
+
 class Sampler {
  public:
   explicit Sampler(const SampleTarget& target) : target_(target), mappings_(target.pid) {
@@ -45,6 +56,7 @@ class Sampler {
 
   Sample Run() {
     Sample sample;
+    const auto handled_at_first = HandledExceptions();
     for (int look = 1; look <= kLooks; ++look) {
       sample.last_look_at = Now();
       LookAtPython();
@@ -54,12 +66,22 @@ class Sampler {
       }
       if (look < kLooks) std::this_thread::sleep_for(kBetweenLooks);
     }
+    for (auto& [id, exception] : HandledExceptions()) {
+      const auto first = handled_at_first.find(id);
+      const bool lasted = first != handled_at_first.end() && first->second == exception;
+      if (lasted && threads_.contains(id)) threads_[id].exception = std::move(exception);
+    }
     sample.unavailable = Unavailable();
     for (auto& [id, thread] : threads_) sample.threads.push_back(Conclude(id, thread));
     return sample;
   }
 
  private:
+  std::map<int, python::Exception> HandledExceptions() const {
+    if (target_.memory == nullptr) return {};
+    return ReadHandledExceptions(target_.python, *target_.memory);
+  }
+
   void LookAtPython() {
     if (target_.memory == nullptr) return;
     for (auto& [id, frames] : ReadPythonThreads(target_.python, *target_.memory)) {
@@ -109,6 +131,7 @@ class Sampler {
     for (const python::Frame& frame : thread.python) {
       *result.stack.add_python() = PythonFrame(frame.file, frame.function, frame.line);
     }
+    if (thread.exception) *result.stack.mutable_exception() = DescribeException(*thread.exception);
     return result;
   }
 

@@ -9,8 +9,12 @@
 namespace hangsight {
 namespace {
 
-std::set<uint64_t> SitesNamedBy(const pb::Process& process) {
+std::set<uint64_t> SitesNamedBy(const pb::Process& process, bool details) {
   std::set<uint64_t> ids;
+  for (const pb::FailedAllocation& failure : process.failed_allocations()) {
+    ids.insert(failure.site());
+  }
+  if (!details) return ids;
   for (const pb::Member& member : process.members()) {
     for (const pb::Lane& lane : member.lanes()) {
       for (const pb::Call& call : lane.calls()) ids.insert(call.site());
@@ -33,7 +37,7 @@ void Annotator::Annotate(const pb::Pull& pull, pb::Node& node) {
       *process.mutable_writes() = WritesOf(process.pid());
     }
   }
-  if (pull.details()) AddSites(node);
+  AddSites(pull.details(), node);
   AddStacks(pull, node);
 }
 
@@ -54,12 +58,12 @@ void Annotator::AddStacks(const pb::Pull& pull, pb::Node& node) {
   }
 }
 
-void Annotator::AddSites(pb::Node& node) {
+void Annotator::AddSites(bool details, pb::Node& node) {
   std::map<uint64_t, const SiteLog*> logs;
   for (ProcessLog& log : ranks_.logs()) logs[log.id()] = &log.sites();
   std::set<uint64_t> added;
   for (const pb::Process& process : node.processes()) {
-    for (const uint64_t id : SitesNamedBy(process)) {
+    for (const uint64_t id : SitesNamedBy(process, details)) {
       if (added.contains(id)) continue;
       if (auto site = logs.at(process.id())->Describe(id, symboliser_)) {
         *node.add_sites() = std::move(*site);

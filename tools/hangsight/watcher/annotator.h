@@ -19,7 +19,7 @@ class Annotator {
   void Annotate(const pb::Pull& pull, pb::Node& node);
 
  private:
-  void AddSites(pb::Node& node);
+  void AddSites(bool details, pb::Node& node);
   void AddStacks(const pb::Pull& pull, pb::Node& node);
 
   LocalRanks& ranks_;

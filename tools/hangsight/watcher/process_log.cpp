@@ -51,6 +51,7 @@ void ProcessLog::Read(Instant now) {
   // Counters first: every call that they count is then among the records.
   ReadSlots(now);
   const bool complete = ReadRecords(now);
+  failures_.Read(journal_->failures, now);
   sites_.Read(journal_->sites);
   for (auto& [serial, member] : members_) {
     member.Reconcile(complete, now);
@@ -180,6 +181,7 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
     return entry.second.info.ready_at == Instant();
   });
   host_.Describe(details || unready, process);
+  failures_.Describe(next_record_, sites_, process);
   for (const auto& [serial, member] : members_) {
     if (member.identified()) member.Describe(focus, *process.add_members());
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "watcher/failure_log.h"
 #include "watcher/host_log.h"
 #include "watcher/member_log.h"
 #include "watcher/site_log.h"
@@ -61,6 +62,7 @@ class ProcessLog {
   std::optional<pb::Departure> departure_;
   HostLog host_;
   SiteLog sites_;
+  FailureLog failures_;
   std::map<uint32_t, MemberLog> members_;
   std::vector<uint32_t> serial_in_slot_;
   uint64_t next_record_ = 0;

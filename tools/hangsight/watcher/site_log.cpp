@@ -47,12 +47,10 @@ void SiteLog::LookUpAhead(Symboliser& symboliser) {
   }
 }
 
-std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) const {
+template <typename Visit>
+void SiteLog::ForEachFrame(uint64_t id, Visit visit) const {
   const auto known = innermost_.find(id);
-  if (known == innermost_.end()) return std::nullopt;
-  pb::Site site;
-  site.set_id(id);
-  uint64_t number = known->second;
+  uint64_t number = known != innermost_.end() ? known->second : 0;
   size_t bytes = 0;
   for (size_t depth = 0; depth < journal::kMaxStackDepth && bytes < kMaxSiteBytes; ++depth) {
     if (number == 0 || number > frames_.size()) break;
@@ -62,6 +60,15 @@ std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) c
     const std::string file = TextAt(frame.file);
     const std::string name = TextAt(frame.name);
     bytes += file.size() + name.size();
+    visit(frame, file, name);
+  }
+}
+
+std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) const {
+  if (!innermost_.contains(id)) return std::nullopt;
+  pb::Site site;
+  site.set_id(id);
+  ForEachFrame(id, [&](const journal::SiteFrame& frame, const auto& file, const auto& name) {
     if (frame.native == 0) {
       *site.add_frames() = PythonFrame(file, name, static_cast<int>(frame.position));
     } else if (const auto named = symboliser.Find(AddressOf(frame))) {
@@ -70,8 +77,16 @@ std::optional<pb::Site> SiteLog::Describe(uint64_t id, Symboliser& symboliser) c
       *site.add_frames() = UnnamedFrame(file, frame.position);
       site.set_pending(true);
     }
-  }
+  });
   return site;
+}
+
+Frames SiteLog::PythonFrames(uint64_t id) const {
+  Frames frames;
+  ForEachFrame(id, [&](const journal::SiteFrame& frame, const auto& file, const auto& name) {
+    *frames.Add() = PythonFrame(file, name, static_cast<int>(frame.position));
+  });
+  return frames;
 }
 
 }  // namespace hangsight

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hangsight/site_table.h"
+#include "stacks/frames.h"
 #include "stacks/symboliser.h"
 
 namespace hangsight {
@@ -21,7 +22,13 @@ class SiteLog {
   // Nothing if the journal had no room for it.
   std::optional<pb::Site> Describe(uint64_t id, Symboliser& symboliser) const;
 
+  // For a site that has no others.
+  Frames PythonFrames(uint64_t id) const;
+
  private:
+  // Visits a site's frames, innermost first.
+  template <typename Visit>
+  void ForEachFrame(uint64_t id, Visit visit) const;
   std::string TextAt(uint32_t place) const;
   CodeAddress AddressOf(const journal::SiteFrame& frame) const;
 

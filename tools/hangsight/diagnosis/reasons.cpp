@@ -1,0 +1,207 @@
+#include "diagnosis/reasons.h"
+
+#include "hangsight/text.h"
+#include "model/findings.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+using pb::Reason;
+
+constexpr size_t kMaxReasons = 64;
+
+// A rank that worked on for longer than this, with nobody waiting for it, got over the failure.
+constexpr Duration kTimeToReact = std::chrono::seconds(60);
+
+bool CallsDiffer(const Finding& finding) {
+  return IsMismatch(finding) || finding.has_divergence();
+}
+
+// Tells whether something that happened on a rank came just before what the finding is about.
+class Timing {
+ public:
+  Timing(const Job& job, const Finding& finding, const RankView& rank)
+      : job_(job), finding_(finding), rank_(rank) {}
+
+  template <typename Failure>
+  bool LedUpToIt(const Failure& failure) const {
+    if (CallsDiffer(finding_)) return BeforeFirstDifference(failure.at_ns(), failure.calls_since());
+    const Duration since_left =
+        rank_.alive() ? Duration() : rank_.Age(rank_.process->departure().at_ns());
+    const Duration unnoticed =
+        rank_.Age(failure.at_ns()) - since_left - Duration(finding_.waited_ns());
+    return failure.calls_since() == 0 && unnoticed <= kTimeToReact;
+  }
+
+ private:
+  // Whether it lies between the last call that agreed and the next.
+  bool BeforeFirstDifference(int64_t at_ns, uint64_t calls_since) const {
+    if (finding_.at_or_before() || finding_.divergence().at_or_before()) return false;
+    const bool diverged = finding_.has_divergence();
+    const Channel channel =
+        diverged ? Channel{finding_.channel().communicator()} : Channel::Of(finding_.channel());
+    const uint64_t seq = diverged ? finding_.divergence().seq() : finding_.seq();
+    for (const End& end : job_.EndsOf(channel).seen) {
+      if (end.rank().process != rank_.process) continue;
+      const pb::Call* differing = end.Find(seq);
+      if (differing != nullptr && differing->made_ns() < at_ns) return false;
+      if (const pb::Call* agreed = end.Find(seq - 1)) return agreed->made_ns() <= at_ns;
+      return calls_since + seq <= end.lane->made() + 1;
+    }
+    return false;
+  }
+
+  const Job& job_;
+  const Finding& finding_;
+  const RankView& rank_;
+};
+
+// Ranks by process. Where nobody is blamed for calls that differ, it could be any of them.
+std::map<uint64_t, int> Candidates(const Job& job, const Finding& finding) {
+  std::map<uint64_t, int> candidates;
+  const Finding::Kind kind = finding.kind();
+  if (kind == Finding::GPU_STUCK || kind == Finding::UNREACHABLE) return candidates;
+  for (const pb::Rank& rank : Blamed(finding)) candidates.emplace(rank.process(), rank.number());
+  if (!candidates.empty() || !CallsDiffer(finding)) return candidates;
+  RankSet members;
+  for (const pb::Group& group : finding.groups()) members.merge(SetOf(group.ranks()));
+  for (const RankView& rank : job.ranks()) {
+    if (members.contains(rank.number)) candidates.emplace(rank.process->id(), rank.number);
+  }
+  return candidates;
+}
+
+// What the thread that makes its calls is handling now, unless it has made calls meanwhile.
+const pb::Exception* HandledNow(const pb::Process& process) {
+  const pb::Exception& noted = process.exception();
+  for (const pb::ThreadStack& thread : process.inspection().threads()) {
+    const bool makes_calls =
+        std::any_of(process.threads().begin(), process.threads().end(),
+                    [&](const pb::Thread& launching) { return launching.id() == thread.id(); });
+    if (!thread.has_exception() || (!thread.main() && !makes_calls)) continue;
+    const pb::Exception& now = thread.exception();
+    if (now.type() != noted.type() || now.message() != noted.message()) return &now;
+  }
+  return nullptr;
+}
+
+// Python also keeps the last exception that a debugger or a test runner has shown.
+bool EndedByException(const pb::Process& process) {
+  const pb::Departure& departure = process.departure();
+  return process.exception().uncaught() &&
+         !(departure.has_exit_status() && departure.exit_status() == 0);
+}
+
+const pb::Exception* ExceptionBehind(const Finding& finding, const pb::Process& process,
+                                     const Timing& timing) {
+  const pb::Exception& noted = process.exception();
+  if (noted.uncaught() && !EndedByException(process)) return nullptr;
+  const bool fatal = noted.uncaught() && !CallsDiffer(finding);
+  if (process.has_exception() && (fatal || timing.LedUpToIt(noted))) return &noted;
+  return CallsDiffer(finding) ? nullptr : HandledNow(process);
+}
+
+bool IsAboutMemory(const pb::Exception& exception) {
+  const std::string text = LowerCase(exception.type() + " " + exception.message());
+  constexpr std::array kSigns = {"out of memory", "memoryerror", "alloc"};
+  return std::any_of(kSigns.begin(), kSigns.end(),
+                     [&](const char* sign) { return text.find(sign) != std::string::npos; });
+}
+
+// Libraries try allocations that they can do without, and do so on every rank.
+std::set<uint64_t> RoutineSites(const Job& job) {
+  std::set<const pb::Process*> processes;
+  std::map<uint64_t, std::set<const pb::Process*>> by_site;
+  for (const RankView& rank : job.ranks()) {
+    processes.insert(rank.process);
+    for (const pb::FailedAllocation& allocation : rank.process->failed_allocations()) {
+      by_site[allocation.site()].insert(rank.process);
+    }
+  }
+  std::set<uint64_t> routine;
+  for (const auto& [site, failed] : by_site) {
+    if (failed.size() == processes.size() && failed.size() > 1) routine.insert(site);
+  }
+  return routine;
+}
+
+Reason ReasonOf(const Job& job, const Finding& finding, const RankView& rank,
+                const std::set<uint64_t>& routine) {
+  const pb::Process& process = *rank.process;
+  const Timing timing(job, finding, rank);
+  Reason reason;
+  reason.set_rank(rank.number);
+  const pb::Exception* exception = ExceptionBehind(finding, process, timing);
+  if (exception != nullptr) reason.set_cause(Reason::EXCEPTION);
+  if (exception != nullptr || EndedByException(process)) {
+    *reason.mutable_exception() = exception != nullptr ? *exception : process.exception();
+    reason.mutable_exception()->clear_at_ns();
+  }
+  const bool confirmed = exception != nullptr && IsAboutMemory(*exception);
+  auto& allocations = *reason.mutable_failed_allocations();
+  for (const pb::FailedAllocation& allocation : process.failed_allocations()) {
+    const bool fits = confirmed ? allocation.calls_since() == exception->calls_since()
+                                : exception == nullptr && timing.LedUpToIt(allocation);
+    if (routine.contains(allocation.site()) && !(fits && confirmed)) continue;
+    *allocations.Add() = allocation;
+    allocations.rbegin()->clear_at_ns();
+    if (!fits || reason.cause() == Reason::ALLOCATION) continue;
+    reason.set_cause(Reason::ALLOCATION);
+    std::rotate(allocations.pointer_begin(), allocations.pointer_end() - 1,
+                allocations.pointer_end());
+  }
+  return reason;
+}
+
+auto Weight(const Reason& reason) {
+  return std::pair(reason.cause() != Reason::NO_CAUSE, reason.has_exception());
+}
+
+void SetReasons(std::map<int, Reason> by_rank, Finding& finding) {
+  finding.clear_reasons();
+  for (const bool causes : {true, false}) {
+    for (auto& [rank, reason] : by_rank) {
+      const bool room = static_cast<size_t>(finding.reasons_size()) < kMaxReasons;
+      if (room && Weight(reason).first == causes) *finding.add_reasons() = reason;
+    }
+  }
+}
+
+}  // namespace
+
+void AddReasons(const Job& job, Finding& finding) {
+  std::map<uint64_t, int> candidates = Candidates(job, finding);
+  if (candidates.empty()) return;
+  const std::set<uint64_t> routine = RoutineSites(job);
+  std::map<int, Reason> by_rank;
+  // A rank that has not joined is in no job, and so has no view.
+  for (const pb::Node& node : job.snapshot().nodes()) {
+    for (const pb::Process& process : node.processes()) {
+      const auto candidate = candidates.extract(process.id());
+      if (!candidate) continue;
+      const RankView rank{.number = candidate.mapped(), .node = &node, .process = &process};
+      Reason reason = ReasonOf(job, finding, rank, routine);
+      if (reason.has_exception() || !reason.failed_allocations().empty()) {
+        by_rank[rank.number] = std::move(reason);
+      }
+    }
+  }
+  SetReasons(std::move(by_rank), finding);
+}
+
+void KeepReasons(const Finding& known, Finding& fresh) {
+  if (!fresh.stacks().empty() || SetOf(Blamed(known)) != SetOf(Blamed(fresh))) return;
+  std::map<int, Reason> by_rank;
+  for (const Reason& reason : fresh.reasons()) by_rank[reason.rank()] = reason;
+  for (const Reason& reason : known.reasons()) {
+    const auto now = by_rank.find(reason.rank());
+    // A failed allocation that is no longer listed has been retried with success.
+    if (now == by_rank.end() ? reason.has_exception() : Weight(reason) > Weight(now->second)) {
+      by_rank[reason.rank()] = reason;
+    }
+  }
+  SetReasons(std::move(by_rank), fresh);
+}
+
+}  // namespace hangsight

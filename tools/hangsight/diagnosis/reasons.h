@@ -1,0 +1,14 @@
+// Why a finding's culprits did what they did: their exceptions and failed allocations.
+#pragma once
+
+#include "model/job.h"
+
+namespace hangsight {
+
+// Once the finding has its divergence.
+void AddReasons(const Job& job, pb::Finding& finding);
+
+// Carries over those that only stacks or a longer history showed. `fresh` is about the same wait.
+void KeepReasons(const pb::Finding& known, pb::Finding& fresh);
+
+}  // namespace hangsight

@@ -1,0 +1,136 @@
+#include "report/reasons_text.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include "hangsight/text.h"
+#include "report/places.h"
+#include "report/words.h"
+
+namespace hangsight {
+namespace {
+
+using pb::Finding;
+using pb::Reason;
+
+constexpr size_t kHeadlineMessageBytes = 100;
+constexpr size_t kLineMessageBytes = 300;
+constexpr size_t kMaxReasonLines = 4;
+
+std::string ByteSize(uint64_t bytes) {
+  if (bytes < 1024) return Counted(bytes, "byte");
+  auto size = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGTPE";
+  for (; size >= 1023.95; size /= 1024) prefixes.remove_prefix(1);
+  return fmt::format("{:.1f} {}iB", size, prefixes[0]);
+}
+
+std::string AtOwnFrame(const Frames& frames) {
+  const pb::Frame* frame = OwnFrame(frames);
+  return frame != nullptr ? " at " + FramePhrase(*frame) : "";
+}
+
+std::string AllocationPhrase(const Finding& finding, const pb::FailedAllocation& allocation) {
+  const pb::Site* site = Places(finding).Find(allocation.site());
+  return ByteSize(allocation.bytes()) + (site != nullptr ? AtOwnFrame(site->frames()) : "");
+}
+
+std::string OnOneLine(std::string_view message) {
+  return ReplaceControls(Trim(message), [](const Character& c) {
+    return c.point == '\n' || c.point == '\t' ? ' ' : '?';
+  });
+}
+
+std::string RaisedPhrase(const pb::Exception& exception, size_t longest) {
+  const std::string message = OnOneLine(exception.message());
+  const std::string_view shown = Prefix(message, longest);
+  const std::string quoted =
+      fmt::format("(\"{}{}\")", shown, shown.size() < message.size() ? "..." : "");
+  return fmt::format("raised {}{}{}", Printable(exception.type()), message.empty() ? "" : quoted,
+                     AtOwnFrame(exception.frames()));
+}
+
+// Empty if nothing ties it to the finding.
+std::string CausePhrase(const Finding& finding, const Reason& reason) {
+  if (reason.cause() == Reason::ALLOCATION && !reason.failed_allocations().empty()) {
+    return fmt::format("ran out of GPU memory ({})",
+                       AllocationPhrase(finding, reason.failed_allocations(0)));
+  }
+  const bool raised = reason.cause() == Reason::EXCEPTION;
+  return raised ? RaisedPhrase(reason.exception(), kHeadlineMessageBytes) : "";
+}
+
+// The ranks that have the same cause as the first that has one.
+std::pair<RankSet, std::string> FirstCause(const Finding& finding) {
+  if (finding.reasons().empty()) return {};
+  const std::string phrase = CausePhrase(finding, finding.reasons(0));
+  RankSet ranks;
+  for (const Reason& reason : finding.reasons()) {
+    if (!phrase.empty() && CausePhrase(finding, reason) == phrase) ranks.insert(reason.rank());
+  }
+  return {ranks, phrase};
+}
+
+// Like steps pair up with each other, so a rank that dropped one shows it only much later.
+bool MayBeBehind(const Finding& finding) {
+  if (IsMismatch(finding) || finding.has_divergence() || finding.kind() == Finding::DEADLOCK) {
+    return true;
+  }
+  return IsDeparture(finding) &&
+         std::all_of(finding.culprits().begin(), finding.culprits().end(), [](const auto& rank) {
+           const pb::Departure& departure = rank.departure();
+           return !rank.has_departure() ||
+                  (departure.has_exit_status() && departure.exit_status() == 0);
+         });
+}
+
+std::string Lead(const Finding& finding, const Reason& reason) {
+  if (reason.has_exception()) {
+    return "later " + RaisedPhrase(reason.exception(), kHeadlineMessageBytes);
+  }
+  if (reason.failed_allocations().empty() || !MayBeBehind(finding)) return "";
+  const pb::FailedAllocation& allocation = reason.failed_allocations(0);
+  return fmt::format(
+      "went on after failing to allocate {}, {} ago, which matters if it skipped work",
+      AllocationPhrase(finding, allocation), Counted(allocation.calls_since(), "call"));
+}
+
+std::string Remainder(const Finding& finding, const Reason& reason, bool in_headline) {
+  const std::string cause = CausePhrase(finding, reason);
+  if (cause.empty()) return Lead(finding, reason);
+  if (!reason.has_exception()) return in_headline ? "" : cause;
+  const std::string whole = RaisedPhrase(reason.exception(), kLineMessageBytes);
+  return in_headline && whole == cause ? "" : whole;
+}
+
+}  // namespace
+
+std::string WithReason(const Finding& finding, const std::string& cause) {
+  const auto [ranks, phrase] = FirstCause(finding);
+  if (ranks.empty()) return cause;
+  const std::string who = Whereabouts(Blamed(finding)) + " ";
+  if (ranks == SetOf(Blamed(finding)) && cause.starts_with(who)) {
+    return fmt::format("{}{} and {}", who, phrase, cause.substr(who.size()));
+  }
+  return fmt::format("{}, after {} {}", cause, RanksPhrase(ranks), phrase);
+}
+
+std::string ReasonsText(const Finding& finding) {
+  const RankSet in_headline = FirstCause(finding).first;
+  std::vector<std::pair<std::string, RankSet>> lines;
+  for (const Reason& reason : finding.reasons()) {
+    const std::string phrase = Remainder(finding, reason, in_headline.contains(reason.rank()));
+    if (phrase.empty()) continue;
+    auto same = std::find_if(lines.begin(), lines.end(),
+                             [&](const auto& line) { return line.first == phrase; });
+    if (same == lines.end()) same = lines.insert(same, {phrase, {}});
+    same->second.insert(reason.rank());
+  }
+  std::string text;
+  for (size_t i = 0; i < std::min(lines.size(), kMaxReasonLines); ++i) {
+    text += fmt::format("  R{} {}.\n", RanksPhrase(lines[i].second).substr(1), lines[i].first);
+  }
+  if (lines.size() > kMaxReasonLines) text += "  Other ranks failed too, which the JSON shows.\n";
+  return text;
+}
+
+}  // namespace hangsight

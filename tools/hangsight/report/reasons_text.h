@@ -1,0 +1,16 @@
+// How exceptions and failed allocations are spelt.
+#pragma once
+
+#include <string>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+// Works what led to a finding into `cause`, which says what the ranks did.
+std::string WithReason(const pb::Finding& finding, const std::string& cause);
+
+// Lines for what the headline had no room for, and for failures that are only a lead.
+std::string ReasonsText(const pb::Finding& finding);
+
+}  // namespace hangsight
