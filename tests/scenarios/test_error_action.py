@@ -1,6 +1,7 @@
 """HANGSIGHT_ACTION=error hands the verdict to the program's own error handling."""
 
 import ctypes
+import os
 import sys
 
 from harness import nccl
@@ -21,6 +22,7 @@ def test_program_gets_the_verdict_from_nccl_and_rebuilds(launch, tmp_path):
             sys.exit(1)
         world.all_reduce()
         assert r.mailbox.until(world.async_error) == nccl.REMOTE_ERROR
+        assert os.path.exists(os.environ["TORCHELASTIC_ERROR_FILE"])
         r.post(f"verdict-{r.rank}", nccl.last_error())
         bcast = (r.gpu.input, ctypes.c_size_t(1), 7, 0, world.handle, r.gpu.stream)
         assert nccl.function("ncclBcast")(*bcast) == nccl.REMOTE_ERROR
@@ -66,6 +68,14 @@ def test_rank_that_ignores_the_error_is_stopped_and_one_that_heeds_it_is_not(lau
     assert job.finish() == [0, 86, 1]
     assert "topped rank 1 with status 86: still stuck 4 s after the NCCL error" in job.output()
     assert [action["reason"] for action in job.saved()["actions"]] == ["grace", "still_stuck"]
+
+
+def test_ranks_that_are_blocked_in_an_init_are_stopped(launch):
+    @launch(size=2, HANGSIGHT_ACTION="error", HANGSIGHT_GRACE="1s")
+    def job(r):
+        nccl.call("ncclCommInitRank", ctypes.byref(ctypes.c_void_p()), 2, r.shared_id("w", 0), 0)
+
+    assert job.finish() == [86, 86]
 
 
 def test_nccls_own_last_error_is_passed_on(compare):

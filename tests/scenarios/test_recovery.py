@@ -63,27 +63,29 @@ def test_survivors_rebuild_after_their_own_timeout(launch):
     assert job.finish() == [0, 0, 0, -signal.SIGKILL]
 
 
-@pytest.mark.parametrize("writer", ["rank", "child"])
+@pytest.mark.parametrize("writer", ["rank", "grandchild"])
 def test_emergency_checkpoint_is_finished_first(launch, writer):
-    @launch(HANGSIGHT_GRACE="2s")
+    @launch(HANGSIGHT_GRACE="3s")
     def job(r):
         r.world.steps(1)
         if r.rank == 3:
             r.die()
         if r.rank == 0 and (writer == "rank" or os.fork() == 0):
+            if writer == "grandchild" and os.fork() != 0:
+                os._exit(os.wait()[1])
             with open("part", "wb", buffering=0) as checkpoint:
                 while not r.mailbox.has("enough"):
                     checkpoint.write(bytes(32 << 10))
                     time.sleep(0.02)
             os.rename("part", "checkpoint")
-            if writer == "child":
+            if writer == "grandchild":
                 os._exit(0)
         if r.rank == 0:
             signal.pause()
         r.world.steps(1)
 
     job.await_text("rank 0 is writing, perhaps a checkpoint")
-    job.await_waited(4)
+    job.await_waited(6)
     job.post("enough")
     assert job.finish() == [86, 86, 86, -signal.SIGKILL]
     assert (job.hosts[0].workdir / "checkpoint").exists()
@@ -114,6 +116,24 @@ def test_one_orphaned_pair_does_not_stop_a_fleet(launch):
     job.await_text("eaving the job alone while ranks 0,2 are getting on")
     assert job.await_waited(5)["actions"] == []
     assert [process.poll() for process in job.processes] == [None, 1, None]
+
+
+def test_survivors_that_rebuilt_are_not_stopped_with_the_rank_they_left_behind(launch):
+    @launch(size=3)
+    def job(r):
+        r.world.steps(1)
+        if r.rank == 2:
+            r.wait("rebuilt")
+            r.world.steps(1)
+        r.world.abort()
+        again = r.init(range(2), "again")
+        again.steps(1)
+        r.post("rebuilt")
+        r.hold()
+        again.steps(1)
+
+    job.wait_until(job.processes[2].poll, "rank 2 to be stopped")
+    assert job.finish() == [0, 0, 86]
 
 
 def test_stopping_one_job_leaves_its_neighbour_alone(launch):

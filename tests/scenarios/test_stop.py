@@ -186,6 +186,29 @@ def test_termination_log_is_neither_made_nor_overwritten(launch, tmp_path, conte
     assert (log.read_text() if log.exists() else None) == content
 
 
+def test_verdict_leads_with_why_the_job_ended_and_spares_what_the_program_added(launch, tmp_path):
+    log, error_file = tmp_path / "termination-log", tmp_path / "error.json"
+    log.touch()
+    settings = {"HANGSIGHT_TERMINATION_LOG": log, "TORCHELASTIC_ERROR_FILE": error_file}
+
+    @launch(size=3, FAKEGPU_MISMATCH="complete", HANGSIGHT_GRACE="3s", **settings)
+    def job(r):
+        r.world.steps(1)
+        r.world.all_reduce(4096 if r.rank == 0 else 4094)
+        r.world.steps(3)
+        r.wait("leave")
+        if r.rank != 2:
+            r.world.steps(1)
+
+    job.wait_until(lambda: "The call finished" in log.read_text(), "the first finding")
+    with log.open("a") as file:
+        file.write("the program's own words")
+    job.post("leave")
+    assert job.finish() == [86, 86, 0]
+    assert json.loads(error_file.read_text())["message"]["message"].startswith("hangsight: rank 2")
+    assert "the program's own words" in log.read_text()
+
+
 def test_termination_log_names_a_crash_and_is_emptied_on_recovery(launch, tmp_path):
     log = tmp_path / "termination-log"
     log.touch()

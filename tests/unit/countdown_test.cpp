@@ -186,6 +186,41 @@ TEST(Countdown, WaitsForAsLongAsAnyRankFinishesCalls) {
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), 1s).Stopped(), RankSet({0, 1}));
 }
 
+// Gives these ranks a communicator of their own, in which they are between calls.
+void Group(Scene& scene, const std::vector<int>& ranks, Duration made_ago) {
+  const Scene idle(static_cast<int>(ranks.size()));
+  for (size_t index = 0; index < ranks.size(); ++index) {
+    pb::Member& member = *ProcessOf(scene, ranks[index]).add_members() =
+        idle.snapshot.nodes(static_cast<int>(index)).processes(0).members(0);
+    member.set_communicator(10 + ranks[0]);
+    member.set_serial(2);
+    member.set_ready_ns(scene.snapshot.nodes(0).now_ns() - made_ago.count());
+  }
+}
+
+TEST(Countdown, SparesThoseWhoWorkOnWithoutTheStuckRank) {
+  // Made before or after they gave up on the old one.
+  for (const Duration made_ago : {500s, 1s}) {
+    Scene scene(3);
+    scene[2].Waits(AllReduce());
+    for (const int rank : {0, 1}) scene[rank].Became(journal::State::kAborted, 2s);
+    Group(scene, {0, 1}, made_ago);
+    EXPECT_EQ(Vigil().Keep(scene, 10 * kGrace).Stopped(), RankSet({2}));
+  }
+}
+
+TEST(Countdown, AFormerPartnerNeitherSharesNorDelaysTheStop) {
+  Scene scene(4);
+  for (const int rank : {0, 1, 2, 3}) scene[rank].Became(journal::State::kDestroyed, 100s);
+  Group(scene, {0, 1}, 500s);
+  Group(scene, {2, 3}, 500s);
+  for (const int rank : {2, 3}) {
+    ProcessOf(scene, rank).mutable_members()->SwapElements(0, 1);
+    scene[rank].Waits(AllReduce(rank));
+  }
+  EXPECT_EQ(Vigil().Keep(scene, 2 * kGrace, RankZeroAdvances).Stopped(), RankSet({2, 3}));
+}
+
 TEST(Countdown, ARankThatWritesGetsFiveMoreGracesAndNoMore) {
   Vigil vigil;
   const auto saving = Writing(0, 4096, 4096);
@@ -211,6 +246,7 @@ TEST(Countdown, TellsCheckpointsFromChatter) {
   EXPECT_TRUE(spares(Writing(0, 1 << 20, 0))) << "an upload";
   EXPECT_FALSE(spares(Writing(1, 4096, 4096))) << "metrics of a rank that waits";
   EXPECT_TRUE(spares(Writing(1, 100 << 20, 100 << 20))) << "its background checkpoint";
+  EXPECT_TRUE(spares(Writing(1, 0, 100 << 20))) << "the same through a mapping";
 }
 
 TEST(Countdown, RanksOutOfSightGetFiveMoreGraces) {
@@ -228,6 +264,10 @@ TEST(Countdown, AFreeRankMayBeWorkingWithThoseOutOfSight) {
   scene[1].Waits(AllReduce());
   scene[2].Exited(1);
   scene.Hide(3);
+  // That it once ended a communicator does not make it a deserter.
+  Group(scene, {0}, 500s);
+  ProcessOf(scene, 0).mutable_members(1)->set_state(static_cast<int>(journal::State::kDestroyed));
+  ProcessOf(scene, 0).mutable_members(1)->set_state_ns(scene.snapshot.nodes(0).now_ns());
   Vigil vigil;
   EXPECT_EQ(vigil.Keep(scene, 20 * kGrace).Stopped(), RankSet());
   EXPECT_EQ(vigil.All(Action::POSTPONE).at(0).reason(), Action::OUT_OF_SIGHT);
@@ -310,6 +350,42 @@ TEST(Countdown, TheStallLimitActsOnAnyWaitThatOld) {
     EXPECT_EQ(vigil.Stopped(), RankSet({0, 1, 2}));
     EXPECT_EQ(vigil.All(Action::STOP).at(0).status(), 86);
   }
+}
+
+TEST(Countdown, ALimitFailsNoCommunicatorThatOnlyHasACallInFlight) {
+  Vigil vigil(pb::Policy::ERROR);
+  vigil.policy.set_stall_limit_ns(Duration(100s).count());
+  const auto also_working = [](Duration waited) {
+    Scene scene = LongWait(waited);
+    Group(scene, {0, 1}, 500s);
+    ProcessOf(scene, 0).mutable_members()->SwapElements(0, 1);
+    scene[0].Waits(AllReduce(), 10ms);
+    return scene;
+  };
+  Age(vigil, also_working, 105s);
+  ASSERT_EQ(vigil.All(Action::ERROR).size(), 1U);
+  const Action error = vigil.All(Action::ERROR)[0];
+  for (const Action::Target& target : error.targets()) EXPECT_EQ(target.communicators_size(), 1);
+}
+
+TEST(Countdown, AWaitThatCameBackUntoldIsReportedBeforeItIsActedOn) {
+  Vigil vigil;
+  vigil.policy.set_stall_limit_ns(Duration(100s).count());
+  Age(vigil, LongWait, 70s);
+  const auto next = [](Duration waited) {
+    Scene scene(3);
+    for (const int rank : {0, 1, 2}) scene[rank].Finished(AllReduce(), 200s);
+    for (const int rank : {0, 1}) {
+      if (waited > 0s) scene[rank].Waits(AllReduce(), waited);
+    }
+    return scene;
+  };
+  vigil.Keep(next(0s), 1s);
+  Age(vigil, next, 99s);
+  EXPECT_EQ(vigil.report().findings(0).news(), pb::Finding::ENDING);
+  Age(vigil, next, 5s, /*already=*/99s);
+  EXPECT_EQ(vigil.report().findings(0).news(), pb::Finding::REPORT);
+  EXPECT_EQ(vigil.report().findings(0).alarms(), 2U);
 }
 
 TEST(Countdown, ShorterWaitsDoNotAddUpToALimit) {

@@ -46,7 +46,7 @@ add_layer(model
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
-  SOURCES actions.cpp countdown.cpp life_signs.cpp
+  SOURCES actions.cpp circle.cpp countdown.cpp life_signs.cpp
     absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp

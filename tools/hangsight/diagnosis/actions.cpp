@@ -60,7 +60,8 @@ Hang HangOf(const pb::Finding& fresh, const pb::Finding& reported) {
           .hardware = fresh.kind() == pb::Finding::GPU_STUCK ||
                       fresh.kind() == pb::Finding::TRANSPORT ||
                       fresh.kind() == pb::Finding::UNREACHABLE,
-          .waited = Duration(fresh.waited_ns())};
+          .waited = Duration(fresh.waited_ns()),
+          .waiting = SetOf(fresh.waiting())};
 }
 
 pb::Policy PolicyOf(const Job& job) {
@@ -104,15 +105,24 @@ void Actions::Postpone(const Hang& hang, pb::Action::Reason reason, const RankSe
 }
 
 void Actions::Take(const Hang& hang, pb::Action::Reason reason, Duration after) {
-  // The others stay whole, so that a program can rebuild just what broke.
+  const Circle circle = CircleOf(job_, stalls_, hang.waiting);
+  // The other communicators stay whole, so that a program can rebuild just what broke. A limit is
+  // reached while they may be at work, with calls in flight.
+  const auto lasting = [&](const Wait& wait) { return wait.age() >= after / 2; };
   std::set<const CommunicatorView*> stalled;
-  for (const MemberView& member : job_.members()) {
-    if (member.running() && !stalls_.Of(member).empty()) stalled.insert(member.communicator);
+  for (const RankView* rank : circle) {
+    for (const MemberView* member : rank->members) {
+      const std::vector<Wait>& waits = stalls_.Of(*member);
+      const bool old = reason == pb::Action::PROOF || waits.empty() ||
+                       std::any_of(waits.begin(), waits.end(), lasting);
+      if (IsHeld(*member, stalls_) && old) stalled.insert(member->communicator);
+    }
   }
   const Done done(report_);
   pb::Action stop = Draft(pb::Action::STOP, reason, hang.finding, after);
   pb::Action error = Draft(pb::Action::ERROR, reason, hang.finding, after);
-  for (const RankView& rank : job_.ranks()) {
+  for (const RankView* one : circle) {
+    const RankView& rank = *one;
     const uint64_t process = rank.process->id();
     const pb::Policy::Response response = ResponseOf(rank, reason);
     if (response == pb::Policy::STOP && !done.stopped.contains(process)) AddTarget(stop, rank);

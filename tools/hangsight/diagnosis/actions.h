@@ -1,8 +1,7 @@
 // Adds actions to a report: whom they are done to, as far as each node's settings allow.
 #pragma once
 
-#include "diagnosis/stalls.h"
-#include "model/findings.h"
+#include "diagnosis/circle.h"
 
 namespace hangsight {
 
@@ -14,6 +13,7 @@ struct Hang {
   bool proven = false;
   bool hardware = false;
   Duration waited{};
+  RankSet waiting;
 };
 
 Hang HangOf(const pb::Finding& fresh, const pb::Finding& reported);
@@ -33,7 +33,7 @@ class Actions {
   void Announce(const Hang& hang, const pb::Policy& policy);
   void Postpone(const Hang& hang, pb::Action::Reason reason, const RankSet& ranks, Duration most);
 
-  // Does to each rank what its node's settings say.
+  // Does to each rank of the hang's circle what its node's settings say.
   void Take(const Hang& hang, pb::Action::Reason reason, Duration after);
 
   // For ranks that `error` has not released.

@@ -10,26 +10,23 @@ constexpr int kExtensions = 5;
 constexpr Duration kLongestLapse = std::chrono::seconds(5);
 
 // Whether a rank could be at work, or saving, without our knowing.
-bool PartlyOutOfSight(const Job& job) {
+bool PartlyOutOfSight(const Job& job, const Circle& circle) {
   constexpr uint32_t kHiddenCalls =
       journal::kCaptured | journal::kGraphUnfollowed | journal::kOneSided;
-  const auto hides = [](const MemberView& member) {
-    const CommunicatorView& communicator = *member.communicator;
+  const auto hides = [](const MemberView* member) {
+    const CommunicatorView& communicator = *member->communicator;
     const bool strangers =
         communicator.ready && std::ssize(communicator.claims) < communicator.size;
-    return member.running() && (strangers || (member.blind_spots & kHiddenCalls) != 0);
+    return member->running() && (strangers || (member->blind_spots & kHiddenCalls) != 0);
   };
-  return !job.silent().empty() || std::any_of(job.members().begin(), job.members().end(), hides);
-}
-
-bool HasLeftOne(const RankView& rank) {
-  return std::any_of(rank.members.begin(), rank.members.end(),
-                     [](const MemberView* member) { return member->left(); });
+  return !job.silent().empty() || std::any_of(circle.begin(), circle.end(), [&](auto* rank) {
+    return std::any_of(rank->members.begin(), rank->members.end(), hides);
+  });
 }
 
 bool StillStuck(const MemberView& member, const Stalls& stalls) {
   if (!member.running()) return member.rank->alive() && member.data->in_abort();
-  return member.state() == journal::State::kDestroying || !stalls.Of(member).empty();
+  return member.state() == journal::State::kDestroying || IsHeld(member, stalls);
 }
 
 // The ranks that an error has not released.
@@ -59,51 +56,58 @@ void Countdown::Update(const Job& job, const std::vector<Hang>& hangs, const Pat
   const pb::Policy policy = PolicyOf(job);
   Actions actions(job, stalls, report);
   const Look look{job, stalls, policy, actions, now};
-  const auto first = std::find_if(hangs.begin(), hangs.end(), [](auto& h) { return h.proven; });
-  const Hang* proven = first != hangs.end() ? &*first : nullptr;
-
-  FollowProof(proven, report, now);
-  if (proven != nullptr) actions.Announce(grace_->hang, policy);
   may_act_ = policy.response() != pb::Policy::REPORT;
+  if (may_act_) signs_.Update(job, stalls, now);
+  FollowProofs(hangs, report, now);
+  // Of several proofs in one circle, the root cause comes first and speaks for the rest.
+  RankSet spoken_for;
+  for (const Hang& hang : hangs) {
+    if (!hang.proven || Overlap(hang.waiting, spoken_for)) continue;
+    const Circle circle = CircleOf(job, stalls, hang.waiting);
+    for (const RankView* rank : circle) spoken_for.insert(rank->number);
+    actions.Announce(graces_.at(hang.finding).hang, policy);
+    if (may_act_) CheckGrace(look, hang, circle);
+  }
   if (!may_act_) return;
-  signs_.Update(job, stalls, now);
-  if (proven != nullptr) CheckGrace(look, *proven);
   CheckLimits(look, hangs, patience);
   CheckErrors(look, report);
   if (!running()) signs_ = {};
 }
 
 // A proof is as fresh as the last look at a GPU, so one snapshot without it does not end the grace.
-void Countdown::FollowProof(const Hang* proven, const pb::Report& report, Instant now) {
-  const auto stands = [&](const pb::Finding& finding) {
-    return finding.id() == grace_->hang.finding && finding.proven() && MayChange(finding) &&
-           HasLiveWaiter(finding);
-  };
-  const auto& findings = report.findings();
-  if (grace_ && !(proven != nullptr && proven->finding == grace_->hang.finding) &&
-      std::none_of(findings.begin(), findings.end(), stands)) {
-    grace_.reset();
+void Countdown::FollowProofs(const std::vector<Hang>& hangs, const pb::Report& report,
+                             Instant now) {
+  std::map<uint64_t, Grace> earlier = std::exchange(graces_, {});
+  for (const pb::Finding& finding : report.findings()) {
+    if (finding.proven() && MayChange(finding) && HasLiveWaiter(finding)) {
+      graces_.insert(earlier.extract(finding.id()));
+    }
   }
-  if (!grace_ && proven != nullptr) grace_ = {*proven, now};
+  for (const Hang& hang : hangs) {
+    if (!hang.proven) continue;
+    graces_.insert(earlier.extract(hang.finding));
+    graces_.try_emplace(hang.finding, Grace{hang, now});
+  }
 }
 
-void Countdown::CheckGrace(const Look& look, const Hang& hang) {
+void Countdown::CheckGrace(const Look& look, const Hang& hang, const Circle& circle) {
   const Duration grace(look.policy.grace_ns());
-  if (look.now - grace_->since < grace) return;
-  Instant still_since = grace_->since;
+  const Grace& begun = graces_.at(hang.finding);
+  if (look.now - begun.since < grace) return;
+  Instant still_since = begun.since;
   RankSet advancing;
   RankSet writing;
   bool anyone_free = false;
-  for (const RankView& rank : look.job.ranks()) {
-    if (!rank.alive()) continue;
+  for (const RankView* one : circle) {
+    const RankView& rank = *one;
     still_since = std::max(still_since, signs_.moved_at(rank));
     if (look.now - signs_.moved_at(rank) < grace / 4) advancing.insert(rank.number);
     if (look.now - signs_.wrote_at(rank) < grace) writing.insert(rank.number);
-    anyone_free |= !IsWaiting(rank, look.stalls) && !HasLeftOne(rank);
+    anyone_free |= !IsWaiting(rank, look.stalls) && !HasDeserted(rank, look.stalls);
   }
   const Duration extension = grace * kExtensions;
   const auto postpone = [&](pb::Action::Reason reason, const RankSet& ranks, Duration most) {
-    look.actions.Postpone(grace_->hang, reason, ranks, most);
+    look.actions.Postpone(begun.hang, reason, ranks, most);
   };
   if (look.now - still_since < grace) {
     // Calls that finished just after the proof only put it off a little.
@@ -111,7 +115,7 @@ void Countdown::CheckGrace(const Look& look, const Hang& hang) {
     return;
   }
   const bool extensible = look.now - still_since < grace + extension;
-  if (PartlyOutOfSight(look.job) && (extensible || anyone_free)) {
+  if (PartlyOutOfSight(look.job, circle) && (extensible || anyone_free)) {
     return postpone(pb::Action::OUT_OF_SIGHT, {}, anyone_free ? Duration() : extension);
   }
   if (extensible && !writing.empty()) return postpone(pb::Action::WRITING, writing, extension);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "diagnosis/actions.h"
@@ -18,7 +17,7 @@ class Countdown {
               pb::Report& report);
 
   // Whether it needs further snapshots, with what the ranks have written.
-  bool running() const { return may_act_ && (grace_ || !errors_.empty()); }
+  bool running() const { return may_act_ && (!graces_.empty() || !errors_.empty()); }
 
  private:
   struct Grace {
@@ -40,13 +39,13 @@ class Countdown {
     Instant now;
   };
 
-  void FollowProof(const Hang* proven, const pb::Report& report, Instant now);
-  void CheckGrace(const Look& look, const Hang& hang);
+  void FollowProofs(const std::vector<Hang>& hangs, const pb::Report& report, Instant now);
+  void CheckGrace(const Look& look, const Hang& hang, const Circle& circle);
   void CheckLimits(const Look& look, const std::vector<Hang>& hangs, const Patience& patience);
   void CheckErrors(const Look& look, const pb::Report& report);
 
   bool may_act_ = false;
-  std::optional<Grace> grace_;
+  std::map<uint64_t, Grace> graces_;                         // By finding.
   std::map<std::pair<uint64_t, bool>, Sighting> sightings_;  // By operation, and Hang::hardware.
   std::map<uint64_t, Instant> errors_;  // By action: since when it has left a rank stuck.
   LifeSigns signs_;

@@ -77,6 +77,25 @@ RankSet Blames(const Finding& finding) {
   return finding.culprits().empty() ? SetOf(finding.waiting()) : CulpritsOf(finding);
 }
 
+// A wait that comes back is usually no news, and so the last word on it may be that it ended.
+void RecallWaitsActedOn(const std::vector<Hang>& hangs, pb::Report& report) {
+  for (Finding& finding : *report.mutable_findings()) {
+    const auto acted_on = [&](const pb::Action& action) {
+      return action.finding() == finding.id() && !action.targets().empty();
+    };
+    const auto waits = [&](const Hang& hang) { return hang.finding == finding.id(); };
+    if (finding.news() != Finding::ENDING || !MayChange(finding) ||
+        std::none_of(hangs.begin(), hangs.end(), waits) ||
+        std::none_of(report.actions().begin(), report.actions().end(), acted_on)) {
+      continue;
+    }
+    Announce(finding, Finding::REPORT);
+    finding.set_speaker(Speaker(report, finding));
+    finding.set_herald(finding.speaker());
+    finding.set_alarms(finding.alarms() + 1);
+  }
+}
+
 void AddActionsFrom(const pb::Report& other, pb::Report& report) {
   std::set<uint64_t> known;
   for (const pb::Action& action : report.actions()) known.insert(action.id());
@@ -107,6 +126,7 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   } else {
     const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, patience, now));
     countdown_.Update(job, hangs, patience, now, report_);
+    RecallWaitsActedOn(hangs, report_);
     if (adviser) adviser(job, report_);
   }
   if (IsBlank(report_)) return;

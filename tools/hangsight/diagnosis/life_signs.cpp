@@ -31,18 +31,12 @@ bool MayBeSaving(const pb::Writes& before, const pb::Writes& after, bool waiting
   constexpr uint64_t kUnplaced = 64 << 10;
   const uint64_t written = BesideLogs(before, after);
   const uint64_t stored = Growth(before.stored(), after.stored());
-  if (waiting) return written >= kBulk;
+  if (waiting) return written >= kBulk || stored >= kBulk;
   return (written > 0 && stored > 0) || written >= kUnplaced || stored >= kBulk ||
          (before.awaiting_disk() && after.awaiting_disk());
 }
 
 }  // namespace
-
-bool IsWaiting(const RankView& rank, const Stalls& stalls) {
-  return std::any_of(rank.members.begin(), rank.members.end(), [&](const MemberView* member) {
-    return member->running() && !stalls.Of(*member).empty();
-  });
-}
 
 void LifeSigns::Update(const Job& job, const Stalls& stalls, Instant now) {
   for (const RankView& rank : job.ranks()) {

@@ -3,12 +3,9 @@
 #include <map>
 #include <optional>
 
-#include "diagnosis/stalls.h"
+#include "diagnosis/circle.h"
 
 namespace hangsight {
-
-// Whether some call of that rank's has yet to finish.
-bool IsWaiting(const RankView& rank, const Stalls& stalls);
 
 // Signs of life in a job that seems to hang, from one snapshot to the next.
 class LifeSigns {

@@ -152,8 +152,10 @@ void Refresh(Finding& known, Finding fresh) {
   fresh.set_news(known.news());
   fresh.set_news_count(known.news_count());
   fresh.set_speaker(known.speaker());
-  // The hook runs again for a warning that turns into an error, and for an error that comes back.
-  const bool alarming = !IsLongWait(fresh) && (IsLongWait(known) || known.resolved());
+  // The hook runs again for a warning that turns into an error, and for whatever is reported anew
+  // after its end was.
+  const bool alarming = (!IsLongWait(fresh) && (IsLongWait(known) || known.resolved())) ||
+                        (news == Finding::REPORT && known.news() == Finding::ENDING);
   fresh.set_herald(alarming ? 0 : known.herald());
   fresh.set_alarms(known.alarms());
   fresh.set_announced_wait_ns(known.announced_wait_ns());

@@ -35,10 +35,19 @@ std::string Details(const Announcer::Origin& origin, const pb::Report& report,
 }
 
 std::string Verdict(const pb::Report& report, const std::string& details) {
-  std::string text;
+  std::vector<const Finding*> open;
   for (const Finding& finding : report.findings()) {
-    if (!finding.resolved()) text += text.empty() ? FindingText(finding) : Headline(finding);
+    if (!finding.resolved()) open.push_back(&finding);
   }
+  // Launchers show only the first line, which has to be why the job ended.
+  std::stable_partition(open.begin(), open.end(), [](auto* one) { return !one->completed(); });
+  for (const pb::Action& action : report.actions()) {
+    if (action.targets().empty()) continue;
+    std::stable_partition(open.begin(), open.end(),
+                          [&](const Finding* one) { return one->id() == action.finding(); });
+  }
+  std::string text;
+  for (const Finding* one : open) text += text.empty() ? FindingText(*one) : Headline(*one);
   return text.empty() ? text : text + ActionsTakenText(report) + details;
 }
 

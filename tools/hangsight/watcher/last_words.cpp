@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <ctime>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -19,19 +19,22 @@ constexpr std::string_view kOurOpening = "hangsight: ";
 
 }  // namespace
 
-void UpdateTerminationLog(const std::string& path, const std::string& verdict) {
+void TerminationLog::Update(const std::string& verdict) {
   // Kubernetes shows the end of a longer one.
   constexpr size_t kMostBytes = 4096;
-  const int fd = open(path.c_str(), O_RDWR | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  const int fd = open(path_.c_str(), O_RDWR | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   if (fd < 0) return;
   struct stat status {};
-  std::array<char, kOurOpening.size()> opening{};
   if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) {
-    const ssize_t size = read(fd, opening.data(), opening.size());
-    const bool ours = size == 0 || std::string_view(opening.data(), opening.size()) == kOurOpening;
+    std::string found(kMostBytes + 1, '\0');
+    found.resize(std::max<ssize_t>(0, read(fd, found.data(), found.size())));
+    // Another watcher's words may be replaced, unless something has been added to ours.
+    const bool added_to = !written_.empty() && found != written_ && found.starts_with(written_);
     const std::string_view text = Prefix(verdict, kMostBytes);
-    if (ours && pwrite(fd, text.data(), text.size(), 0) == std::ssize(text)) {
+    if ((found.empty() || found.starts_with(kOurOpening)) && !added_to &&
+        pwrite(fd, text.data(), text.size(), 0) == std::ssize(text)) {
       std::ignore = ftruncate(fd, std::ssize(text));
+      written_ = text;
     }
   }
   close(fd);

@@ -10,7 +10,6 @@
 
 #include "hangsight/listener.h"
 #include "report/saved.h"
-#include "watcher/last_words.h"
 
 namespace hangsight {
 namespace {
@@ -154,7 +153,7 @@ void Watcher::OnAnnounced(const pb::Report& report, const std::string& verdict) 
   if (std::exchange(verdicts_[report.id()], verdict) != verdict) {
     std::string all;
     for (const auto& [job, text] : verdicts_) all += text;
-    UpdateTerminationLog(settings_.termination_log, all);
+    termination_log_.Update(all);
   }
   hook_.OnReport(report);
   enforcer_.OnReport(report, verdict, Now());

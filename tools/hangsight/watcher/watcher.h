@@ -9,6 +9,7 @@
 #include "watcher/coverage_notice.h"
 #include "watcher/enforcer.h"
 #include "watcher/hook.h"
+#include "watcher/last_words.h"
 #include "watcher/local_ranks.h"
 #include "watcher/meeting_point.h"
 #include "watcher/mesh.h"
@@ -56,6 +57,7 @@ class Watcher {
   Stamps stamps_;
   std::optional<MeetingPoint> meeting_point_;
   std::map<uint64_t, std::string> verdicts_;  // By job.
+  TerminationLog termination_log_{settings_.termination_log};
   Subscription tick_;
 };
 

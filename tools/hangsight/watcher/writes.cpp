@@ -20,11 +20,15 @@ uint64_t FigureIn(const std::string& text, const std::string& name) {
 }
 
 std::vector<int> FamilyOf(int pid) {
+  constexpr size_t kMostMembers = 512;
   std::vector<int> family = {pid};
-  for (const int thread : procfs::ThreadsOf(pid)) {
-    const std::string path = procfs::ThreadPath(pid, thread) + "/children";
-    std::istringstream children(procfs::ReadFile(path).value_or(""));
-    for (int child = 0; children >> child;) family.push_back(child);
+  for (size_t next = 0; next < family.size() && family.size() < kMostMembers; ++next) {
+    const int parent = family[next];
+    for (const int thread : procfs::ThreadsOf(parent)) {
+      const std::string path = procfs::ThreadPath(parent, thread) + "/children";
+      std::istringstream children(procfs::ReadFile(path).value_or(""));
+      for (int child = 0; children >> child;) family.push_back(child);
+    }
   }
   return family;
 }

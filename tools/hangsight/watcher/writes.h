@@ -4,8 +4,8 @@
 
 namespace hangsight {
 
-// From /proc alone, since the file system that it writes to may have stalled. Its children count
-// too: checkpoints are often saved by one.
+// From /proc alone, since the file system that it writes to may have stalled. Its descendants
+// count too: checkpoints are often saved by one.
 pb::Writes WritesOf(int pid);
 
 }  // namespace hangsight
