@@ -1,5 +1,6 @@
 #include "shim/mark_poller.h"
 
+#include "hangsight/dither.h"
 #include "shim/threads.h"
 
 namespace hangsight::shim {
@@ -14,13 +15,18 @@ bool MarkPoller::Start() {
 
 void MarkPoller::Run() {
   // Launches never wake this thread, which would cost them a system call.
-  for (bool last_look = false, busy = false; !last_look;) {
+  Instant busy_at{};
+  for (bool last_look = false; !last_look;) {
+    // One pace within a step and between steps, so that the looks are a fair sample of the time.
+    const Instant now = Now();
+    const Duration rest = Dithered(now - busy_at < 2s ? 10ms : 25ms, now);
     {
       std::unique_lock lock(mutex_);
-      last_look = wake_.wait_for(lock, busy ? 10ms : 25ms, [this] { return stopping_; });
+      last_look = wake_.wait_for(lock, rest, [this] { return stopping_; });
     }
-    busy = false;
+    bool busy = false;
     registry_.ForEach([&](Communicator& communicator) { busy |= communicator.marks().Poll(); });
+    if (busy) busy_at = Now();
   }
   stopped_ = true;
 }

@@ -61,6 +61,27 @@ void FillDigest(const pb::Node& node, pb::Digest& digest) {
   }
 }
 
+// Every rank says that it pauses.
+void FillTiming(const pb::Node& node, pb::Timing& timing) {
+  constexpr int64_t kSecond = 1'000'000'000;
+  for (const pb::Process& process : node.processes()) {
+    if (process.members().empty()) continue;
+    pb::Tally& tally = *timing.add_tallies();
+    tally.mutable_rank()->set_process(process.id());
+    tally.mutable_rank()->set_device(process.members(0).device());
+    tally.set_observed_ns(2 * kSecond);
+    tally.add_stops_ns(kSecond);
+    tally.add_stops_ns(kSecond);
+    tally.add_uses()->set_finished(313);
+    pb::Recurrence& recurrence = *timing.add_recurrences();
+    *recurrence.mutable_rank() = tally.rank();
+    recurrence.mutable_pause()->set_period_steps(313);
+    recurrence.mutable_pause()->set_period_ns(kSecond);
+    recurrence.mutable_pause()->set_length_ns(kSecond / 2);
+    recurrence.mutable_pause()->mutable_stack()->add_python()->set_file(std::string(kHostileName));
+  }
+}
+
 // Followers attach, and answer a pull with each snapshot. A node that the next one lacks is lost.
 Script Leading(const Snapshots& snapshots) {
   Script script;
@@ -77,6 +98,9 @@ Script Leading(const Snapshots& snapshots) {
     for (uint64_t party = 0; party < parties; ++party) {
       script.push_back(MessageFrom(party, [&](pb::Message& message) {
         FillDigest(nodes[party], *message.mutable_digest());
+      }));
+      script.push_back(MessageFrom(party, [&](pb::Message& message) {
+        FillTiming(nodes[party], *message.mutable_timing());
       }));
       script.push_back(MessageFrom(party, [&](pb::Message& message) {
         message.mutable_pull_reply()->set_round(round);
@@ -219,6 +243,7 @@ std::map<std::string, std::vector<std::string>> MakeSeeds() {
   Require(2 * with_findings > seeds["journal"].size(), "most journals lead to a finding");
 
   std::set<pb::Finding::Kind> kinds;
+  bool advised = false;
   for (const Snapshots& snapshots : jobs) {
     const Script script = Leading(snapshots);
     seeds["wire"].push_back(EncodeScript(script));
@@ -226,10 +251,12 @@ std::map<std::string, std::vector<std::string>> MakeSeeds() {
     if (trace.reports.empty()) continue;
     const pb::Report& report = trace.reports.back();
     seeds["saved"].push_back(report.SerializeAsString());
-    if (!kinds.insert(report.findings(0).kind()).second) continue;
+    advised |= !report.advice().empty();
+    if (report.findings().empty() || !kinds.insert(report.findings(0).kind()).second) continue;
     seeds["wire"].push_back(EncodeScript(Succeeding(snapshots.back(), report)));
   }
   Require(kinds.size() == pb::Finding::Kind_ARRAYSIZE, "the seeds have every kind of finding");
+  Require(advised, "the seeds have advice");
 
   for (const auto& file : std::filesystem::directory_iterator(SAVED_REPORTS)) {
     if (file.path().extension() != ".hangsight") continue;

@@ -79,6 +79,7 @@ add_layer(watcher
     failure_log.cpp follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
+    call_mix.cpp pauses.cpp rhythm.cpp stragglers.cpp time_log.cpp timekeeper.cpp
     wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 

@@ -78,11 +78,11 @@ Wording PauseWording(const pb::Advice& advice) {
     lines += fmt::format(" A step is taken to be {}.", Counted(pause.calls_per_step(), "call"));
   }
   return {.kind = "pause",
-          .summary =
-              fmt::format("{} {} for {} every {}{}. That is {:.0f}% of the job's time.",
-                          advice.culprits().empty() ? "all ranks" : Whereabouts(advice.culprits()),
-                          advice.culprits_size() == 1 ? "pauses" : "pause",
-                          TimeSpan(Duration(pause.length_ns())), period, place, share * 100),
+          .summary = fmt::format(
+              "{} {} for {} every {}{}. That is {:.0f}% of the job's time.",
+              advice.culprits().empty() ? "the whole job" : Whereabouts(advice.culprits()),
+              advice.culprits_size() <= 1 ? "pauses" : "pause",
+              TimeSpan(Duration(pause.length_ns())), period, place, share * 100),
           .lines = lines + "\n" + StacksText(finding, Detail::kBrief),
           .figures = {{"period_steps", IfKnown(pause.period_steps())},
                       {"calls_per_step", IfKnown(pause.calls_per_step())},

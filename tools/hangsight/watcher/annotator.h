@@ -18,6 +18,8 @@ class Annotator {
   // As Follower::Annotate.
   void Annotate(const pb::Pull& pull, pb::Node& node);
 
+  Symboliser& symboliser() { return symboliser_; }
+
  private:
   void AddSites(bool details, pb::Node& node);
   void AddStacks(const pb::Pull& pull, pb::Node& node);

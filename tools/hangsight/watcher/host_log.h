@@ -16,6 +16,9 @@ class HostLog {
   // When the latest of the waits that its threads are in began.
   Instant last_wait() const;
 
+  const std::vector<journal::ThreadInfo>& threads() const { return threads_; }
+  bool waits_seen() const { return waits_seen_; }
+
  private:
   std::vector<journal::ThreadInfo> threads_;
   bool more_threads_ = false;

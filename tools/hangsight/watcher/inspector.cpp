@@ -68,6 +68,12 @@ void Inspector::Tick(Instant now) {
   std::erase_if(workers_, [](const auto& entry) { return entry.second.expired(); });
 }
 
+Instant Inspector::LastLookAt(uint64_t process) const {
+  Work& work = *requests_.at(process).work;
+  const std::lock_guard lock(work.mutex);
+  return work.sample ? work.sample->last_look_at : Instant::max();
+}
+
 void Inspector::PassOver(uint64_t process, uint64_t calls) {
   const auto request = requests_.find(process);
   if (request != requests_.end() && request->second.calls != calls) requests_.erase(request);

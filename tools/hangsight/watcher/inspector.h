@@ -18,6 +18,9 @@ class Inspector {
   std::optional<pb::Inspection> Inspect(uint64_t process, uint64_t calls,
                                         const SampleTarget& target, Instant now);
 
+  // When the frames that Inspect() has just returned were read.
+  Instant LastLookAt(uint64_t process) const;
+
   // For a process that is not asked about. If it has made a call since its sample, the next
   // question is about another wait.
   void PassOver(uint64_t process, uint64_t calls);

@@ -50,6 +50,7 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (message.has_will() && wills_.Add(message.will(), now)) suspicion_.OnWill(message.will());
   if (message.has_report()) tracker_.Adopt(message.report());
   if (message.has_roster()) roster_.Adopt(message.roster());
+  if (message.has_timing()) OnTiming(message.timing(), now);
   if (message.has_query()) {
     queries_.emplace_back(link, message.query());
     suspicion_.Look();
@@ -75,6 +76,8 @@ void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
     if (follower != followers_.end()) Brief(link, follower->second, now);
   }
   if (round_ && now - round_->started_at >= kRoundTime) EndRound(now);
+  if (stragglers_.Assess(now)) suspicion_.Look();
+  if (pauses_.Assess(now)) suspicion_.Look();
   if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
 }
 
@@ -138,11 +141,26 @@ void Leader::EndRound(Instant now) {
   wills_.ForEach(0, now, [&](pb::Node will) { *round.snapshot.add_nodes() = std::move(will); });
   roster_.Compare(round.snapshot, now);
   const auto jobs = SplitIntoJobs(round.snapshot);
-  tracker_.Update(jobs, now);
+  tracker_.Update(jobs, now, std::bind_front(&Leader::Advise, this));
   SendReports();
   for (const auto& [link, query] : round.queries) Answer(link, query);
   if (!round.awaited.empty()) return suspicion_.Look();
   for (const auto& job : jobs) TellCoverage(*job);
+}
+
+void Leader::OnTiming(const pb::Timing& timing, Instant now) {
+  for (const pb::Tally& tally : timing.tallies()) {
+    stragglers_.OnTally(tally, now);
+    pauses_.OnTally(tally, now);
+  }
+  for (const pb::Recurrence& recurrence : timing.recurrences()) {
+    pauses_.OnRecurrence(recurrence, now);
+  }
+}
+
+void Leader::Advise(const Job& job, pb::Report& report) {
+  pauses_.Advise(job, report);
+  stragglers_.Advise(job, report);
 }
 
 void Leader::SendReports() {

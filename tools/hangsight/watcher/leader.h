@@ -7,7 +7,9 @@
 
 #include "diagnosis/tracker.h"
 #include "watcher/link_id.h"
+#include "watcher/pauses.h"
 #include "watcher/roster.h"
+#include "watcher/stragglers.h"
 #include "watcher/suspicion.h"
 #include "watcher/wills.h"
 
@@ -55,6 +57,8 @@ class Leader {
   void Brief(LinkId link, Follower& successor, Instant now);
   void BeginRound(Instant now);
   void EndRound(Instant now);
+  void OnTiming(const pb::Timing& timing, Instant now);
+  void Advise(const Job& job, pb::Report& report);
   void SendReports();
   void Answer(LinkId link, const pb::Query& query);
   void TellCoverage(const Job& job);
@@ -62,6 +66,8 @@ class Leader {
   const Send send_;
   Tracker tracker_;
   Suspicion suspicion_;
+  Stragglers stragglers_;
+  Pauses pauses_;
   Wills wills_;
   Roster roster_;
   std::map<LinkId, Follower> followers_;

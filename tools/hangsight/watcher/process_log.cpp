@@ -57,6 +57,7 @@ void ProcessLog::Read(Instant now) {
     member.Reconcile(complete, now);
     if (damaged_) member.blind_spots |= journal::kHistoryOverrun;
   }
+  time_.Look(members_, host_, now);
   Trim(kCallsPerProcess);
 }
 
@@ -133,6 +134,7 @@ bool ProcessLog::ReadRecords(Instant now) {
     MemberLog& member = known != members_.end() ? known->second : members_[record->communicator];
     lanes -= member.lanes.size();
     member.Apply(*record);
+    time_.OnCall(member, *record);
     lanes += member.lanes.size();
   }
   gap_since_.reset();

@@ -9,6 +9,7 @@
 #include "watcher/host_log.h"
 #include "watcher/member_log.h"
 #include "watcher/site_log.h"
+#include "watcher/time_log.h"
 
 namespace hangsight {
 
@@ -42,6 +43,7 @@ class ProcessLog {
 
   const HostLog& host() const { return host_; }
   SiteLog& sites() { return sites_; }
+  TimeLog& time() { return time_; }
 
   // By serial.
   std::map<uint32_t, MemberLog>& members() { return members_; }
@@ -63,6 +65,7 @@ class ProcessLog {
   HostLog host_;
   SiteLog sites_;
   FailureLog failures_;
+  TimeLog time_;
   std::map<uint32_t, MemberLog> members_;
   std::vector<uint32_t> serial_in_slot_;
   uint64_t next_record_ = 0;

@@ -41,6 +41,12 @@ void Roles::Lead(Instant now) {
   if (leader_ && !membership_.meeting(now)) leader_->Tick(membership_.Successors(), now);
 }
 
+void Roles::SendTiming(pb::Timing timing) {
+  pb::Message message;
+  *message.mutable_timing() = std::move(timing);
+  SendToLeader(message);
+}
+
 void Roles::SendToLeader(const pb::Message& message) {
   if (!leader_) {
     if (attached_to_) handlers_.send(*attached_to_, message);

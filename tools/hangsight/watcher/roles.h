@@ -34,6 +34,9 @@ class Roles {
   void OnMessage(LinkId link, const pb::Message& message, Instant now);
   void OnClosed(LinkId link, Instant now);
 
+  // After Tick(). It is lost if there is no leader.
+  void SendTiming(pb::Timing timing);
+
   // Whether it may be about to report something.
   bool busy(Instant now) const { return leader_ && leader_->busy(now); }
 

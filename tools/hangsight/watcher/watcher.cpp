@@ -8,6 +8,7 @@
 #include <thread>
 #include <tuple>
 
+#include "hangsight/dither.h"
 #include "hangsight/listener.h"
 #include "report/saved.h"
 
@@ -122,10 +123,11 @@ void Watcher::ScheduleTick(Duration delay) {
 
 void Watcher::Tick() {
   const Instant now = Now();
-  ScheduleTick(pace_.NextTick(now));
+  ScheduleTick(Dithered(pace_.NextTick(now), now));
   Refresh(now);
   mesh_.Tick(now);
   roles_.Tick(now);
+  if (auto timing = timekeeper_.Next(ranks_.logs(), now)) roles_.SendTiming(std::move(*timing));
   ranks_.Share(mesh_.ContactsForShims());
   for (const pb::Coverage& coverage : coverage_notice_.TakeSettled(now)) Tell(coverage);
   hook_.Tick();

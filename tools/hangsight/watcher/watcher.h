@@ -17,6 +17,7 @@
 #include "watcher/pace.h"
 #include "watcher/roles.h"
 #include "watcher/stamps.h"
+#include "watcher/timekeeper.h"
 
 namespace hangsight {
 
@@ -47,6 +48,7 @@ class Watcher {
   Mesh mesh_;
   LocalRanks ranks_;
   Annotator annotator_;
+  Timekeeper timekeeper_{annotator_.symboliser(), std::bind_front(&LocalRanks::MemoryOf, &ranks_)};
   Console console_;
   Announcer announcer_;
   Enforcer enforcer_;

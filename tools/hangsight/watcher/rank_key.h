@@ -1,0 +1,28 @@
+#pragma once
+
+#include <utility>
+
+#include "model/job.h"
+#include "watcher/wire.pb.h"
+
+namespace hangsight {
+
+// A process and a device. Unlike a rank's number, it is known without a snapshot.
+using RankKey = std::pair<uint64_t, int>;
+
+inline RankKey KeyOf(const pb::RankId& rank) {
+  return {rank.process(), rank.device()};
+}
+
+inline RankKey KeyOf(const RankView& rank) {
+  return {rank.process->id(), rank.device};
+}
+
+inline pb::RankId IdOf(RankKey key) {
+  pb::RankId id;
+  id.set_process(key.first);
+  id.set_device(key.second);
+  return id;
+}
+
+}  // namespace hangsight
