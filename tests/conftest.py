@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--build-dir", default=TESTS.parent / "build")
     parser.addoption("--sanitized-build", help="takes the product from build-asan or build-tsan")
     parser.addoption("--torch-env", help="a virtual environment with PyTorch for CUDA 13")
+    parser.addoption("--lightning-env", help="one with Lightning, to lay over that")
     parser.addoption("--nccl-env", action="append", help="one with another version of NCCL")
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
     parser.addoption("--pythons", help="a directory with an installation for each Python version")

@@ -102,7 +102,7 @@ std::string DivergenceCause(const Finding& finding) {
   const pb::Divergence& divergence = finding.divergence();
   const Places places(finding);
   const auto call_of = [&](const pb::Group& group) {
-    return WithArticle(OpOf(group.call().op())) + places.At(group.call().site());
+    return WithArticle(OpOf(group.call().op())) + places.AtVia(group.call().site());
   };
   const pb::Group& odd = divergence.odd();
   const pb::Group& usual = divergence.usual();

@@ -2,6 +2,8 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <map>
+
 #include "hangsight/text.h"
 
 namespace hangsight {
@@ -30,12 +32,42 @@ bool SameFrame(const pb::Frame& a, const pb::Frame& b) {
   return FramePhrase(a) == FramePhrase(b);
 }
 
-// The outermost of `frames` that `others` does not have in its place.
-const pb::Frame* FirstDiffering(const Frames& frames, const Frames& others) {
-  const auto differing =
+bool HasFrame(const Frames& frames, const pb::Frame& frame) {
+  return std::any_of(frames.begin(), frames.end(),
+                     [&](const pb::Frame& other) { return SameFrame(frame, other); });
+}
+
+// Of the files that `others` lacks, the one with the most frames is taken to be doing the work.
+// Returns its innermost frame, or null.
+const pb::Frame* BusiestOwnFile(const Frames& frames, const Frames& others) {
+  std::map<std::string, int> counts;
+  for (const pb::Frame& frame : frames) ++counts[Tail(frame.file(), 2)];
+  for (const pb::Frame& frame : others) counts.erase(Tail(frame.file(), 2));
+  const pb::Frame* busiest = nullptr;
+  int most = 0;
+  for (const pb::Frame& frame : frames) {
+    const auto count = counts.find(Tail(frame.file(), 2));
+    if (count == counts.end() || count->second <= most) continue;
+    busiest = &frame;
+    most = count->second;
+  }
+  return busiest;
+}
+
+// The frame that best tells `frames` from `others`. Where a framework's loop forks, two lines of
+// that loop say little, so it looks further in.
+const pb::Frame* TellingFrame(const Frames& frames, const Frames& others) {
+  const auto fork =
       std::mismatch(frames.rbegin(), frames.rend(), others.rbegin(), others.rend(), SameFrame)
           .first;
-  return differing != frames.rend() ? &*differing : nullptr;
+  if (fork == frames.rend()) return nullptr;
+  if (!fork->framework()) return &*fork;
+  const auto own = std::find_if(fork, frames.rend(), [&](const pb::Frame& frame) {
+    return !frame.framework() && !HasFrame(others, frame);
+  });
+  if (own != frames.rend()) return &*own;
+  const pb::Frame* busiest = BusiestOwnFile(frames, others);
+  return busiest != nullptr ? busiest : &*fork;
 }
 
 }  // namespace
@@ -87,7 +119,7 @@ Places::Choice Places::Choose(uint64_t id) const {
   for (const uint64_t other_id : compared_) {
     const pb::Site* other = Find(other_id);
     if (other == nullptr || !SameFrame(*choice.own, *OwnFrame(other->frames()))) continue;
-    choice.differing = FirstDiffering(site->frames(), other->frames());
+    choice.differing = TellingFrame(site->frames(), other->frames());
     if (choice.differing != nullptr) break;
   }
   if (choice.differing == choice.own) choice.differing = nullptr;
@@ -103,6 +135,12 @@ std::string Places::Brief(uint64_t id) const {
 std::string Places::At(uint64_t id) const {
   const std::string place = Brief(id);
   return place.empty() ? "" : " at " + place;
+}
+
+std::string Places::AtVia(uint64_t id) const {
+  const pb::Frame* differing = Choose(id).differing;
+  if (differing == nullptr || !differing->framework()) return At(id);
+  return At(id) + " via " + FilePhrase(*differing);
 }
 
 std::string Places::Full(uint64_t id) const {

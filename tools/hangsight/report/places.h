@@ -32,7 +32,10 @@ class Places {
   // " at train.py:88".
   std::string At(uint64_t id) const;
 
-  // The user's own frame, and the first that differs if another site has the same.
+  // " at train.py:88 via callbacks/save.py:12", if only a framework's frames tell it from another.
+  std::string AtVia(uint64_t id) const;
+
+  // The user's own frame, and one that differs if another site has the same.
   std::string Full(uint64_t id) const;
 
  private:
