@@ -18,6 +18,7 @@ add_library(hangsight_shim SHARED
   hooks_loader.cpp
   hooks_memory.cpp
   host_thread.cpp
+  input_sampler.cpp
   launch.cpp
   launcher.cpp
   library_search.cpp

@@ -95,10 +95,11 @@ void Communicator::Append(const Call& call, const Sequence& sequence, journal::R
   journal_.Append(record);
 }
 
-void Communicator::Enter(const Call& call, Launch& launch) {
+void Communicator::Enter(Call& call, Launch& launch) {
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = SequenceOf(call.signature);
   sequence.hash += HashCall(call.signature, ++sequence.count);
+  call.seq = sequence.count;
   launch.last = ++calls_;
   if (launch.first == 0) launch.first = launch.last;
   Append(call, sequence, {.index = calls_});

@@ -24,6 +24,9 @@ struct Call {
   Origin origin;
   CaptureId capture =
       0;  // If it goes into a graph that we follow, it counts when that is launched.
+  const void* input = nullptr;  // Of a collective.
+  uint64_t seq = 0;
+  uint64_t sample = 0;  // SampleInfo::ticket
 };
 
 // The calls that one communicator puts on the GPU together: one call, or its part of a group.
@@ -52,7 +55,7 @@ class Communicator {
   void NoteAsyncError(ncclResult_t result, const char* error);
 
   // Numbers the call, journals it, and adds it to `launch`.
-  void Enter(const Call& call, Launch& launch);
+  void Enter(Call& call, Launch& launch);
   // Undoes the latest Enter.
   void Retract(const Call& call);
   void BeforeLaunch(const Launch& launch);

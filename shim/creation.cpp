@@ -185,6 +185,9 @@ void Creations::MakeReady(Communicator& communicator) {
   } else if (level != MarkLevel::kOff) {
     shim_.StartPolling();
   }
+  if (shim_.settings.nonfinite && !shim_.inputs.Start(communicator)) {
+    Warn("cannot use the CUDA driver to copy inputs to pinned memory; NaN and Inf go unseen");
+  }
 }
 
 }  // namespace hangsight::shim

@@ -30,7 +30,7 @@ ncclResult_t LaunchGroup(bool launches, Forward forward) {
   if (thread_state.group == nullptr) return forward();
   Group& group = *thread_state.group;
   if (!launches) group.calls.clear();
-  WithShim([&](Shim&) { BeginGroupLaunch(group); });
+  WithShim([&](Shim& shim) { BeginGroupLaunch(shim, group); });
   const ncclResult_t result = forward();
   WithShim([&](Shim& shim) {
     FinishLaunch(shim, group.calls, group.launches, result);
@@ -67,14 +67,14 @@ using hangsight::Op;
 using namespace hangsight::shim;
 
 // Defines a collective and its `Config` twin, which takes one more argument.
-#define COLLECTIVE(name, signature, parameters, arguments)                                  \
-  ncclResult_t name(UNPACK parameters, ncclComm_t comm, cudaStream_t stream) {              \
-    return Enqueue(signature, comm, stream, FORWARD(name, UNPACK arguments, comm, stream)); \
-  }                                                                                         \
-  ncclResult_t name##Config(UNPACK parameters, ncclComm_t comm, cudaStream_t stream,        \
-                            const ncclCollConfig_t* config) {                               \
-    return Enqueue(signature, comm, stream,                                                 \
-                   FORWARD(name##Config, UNPACK arguments, comm, stream, config));          \
+#define COLLECTIVE(name, signature, parameters, arguments)                                      \
+  ncclResult_t name(UNPACK parameters, ncclComm_t comm, cudaStream_t stream) {                  \
+    return Enqueue(signature, comm, stream, FORWARD(name, UNPACK arguments, comm, stream), in); \
+  }                                                                                             \
+  ncclResult_t name##Config(UNPACK parameters, ncclComm_t comm, cudaStream_t stream,            \
+                            const ncclCollConfig_t* config) {                                   \
+    return Enqueue(signature, comm, stream,                                                     \
+                   FORWARD(name##Config, UNPACK arguments, comm, stream, config), in);          \
   }
 #define UNPACK(...) __VA_ARGS__
 

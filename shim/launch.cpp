@@ -52,9 +52,9 @@ Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& si
   return communicator;
 }
 
-void BeginGroupLaunch(Group& group) {
+void BeginGroupLaunch(Shim& shim, Group& group) {
   std::vector<Launch>& launches = group.launches;
-  for (const Call& call : group.calls) {
+  for (Call& call : group.calls) {
     if (call.capture != 0) continue;
     auto launch = std::find_if(launches.begin(), launches.end(), [&](const Launch& other) {
       return other.communicator == call.communicator;
@@ -64,6 +64,7 @@ void BeginGroupLaunch(Group& group) {
     if (call.stream != launch->stream) launch->exact = false;
     call.communicator->Enter(call, *launch);
   }
+  if (shim.inputs.on()) shim.inputs.Take(group.calls);
   for (Launch& launch : launches) {
     launch.alone = launches.size() == 1;
     // NCCL chooses the order of communicators that share a stream.
@@ -80,6 +81,7 @@ void BeginGroupLaunch(Group& group) {
 void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
                   ncclResult_t result) {
   for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, result);
+  if (shim.inputs.on()) shim.inputs.Finish(calls, Accepted(result));
   if (Accepted(result)) {
     for (const Call& call : calls) {
       if (call.capture != 0) shim.graphs.Hold(call);

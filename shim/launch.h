@@ -84,16 +84,16 @@ inline ncclResult_t RefuseWithVerdict() {
 }
 
 // Journals the open group's calls, just before the outermost GroupEnd is forwarded.
-void BeginGroupLaunch(Group& group);
+void BeginGroupLaunch(Shim& shim, Group& group);
 void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
                   ncclResult_t result);
 
 template <typename Forward>
 ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t stream,
-                     Forward forward) {
+                     Forward forward, const void* input = nullptr) {
   const HookScope scope;
   if (scope.nested()) return forward();
-  Call call{.signature = signature, .stream = stream};
+  Call call{.signature = signature, .stream = stream, .input = input};
   Launch launch{.stream = stream};
   bool failed = false;
   WithShim([&](Shim& shim) {
@@ -105,6 +105,7 @@ ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t
     if (thread_state.group_depth > 0 || call.capture != 0) return;
     launch.communicator = call.communicator;
     launch.communicator->Enter(call, launch);
+    if (shim.inputs.on()) shim.inputs.Take({&call, 1});
     launch.communicator->BeforeLaunch(launch);
   });
   if (failed) return RefuseWithVerdict();

@@ -8,6 +8,7 @@
 #include "shim/creation.h"
 #include "shim/failure_notes.h"
 #include "shim/graphs.h"
+#include "shim/input_sampler.h"
 #include "shim/mark_poller.h"
 #include "shim/orders.h"
 #include "shim/registry.h"
@@ -42,6 +43,7 @@ class Shim {
   Registry registry;
   Creations creations;
   Orders orders;
+  InputSampler inputs{journal.samples};
 
  private:
   Shim(Settings parsed, journal::Journal& memory, const std::string& socket_name,

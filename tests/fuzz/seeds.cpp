@@ -186,7 +186,25 @@ void AddStacks(pb::Inspection& inspection) {
   }
 }
 
-// What the simulated jobs lack: inits that go wrong, stacks, and a node that falls silent.
+// Rank 2 fed NaN to the first call and was killed, and rank 0 passed it on.
+Scene NanThenKilled() {
+  Scene scene = TwoOfThreeWait();
+  for (const int rank : {0, 2}) {
+    const uint64_t seq = rank == 2 ? 1 : 2;
+    pb::Member& member = scene[rank].member();
+    member.mutable_inputs()->set_checked(seq);
+    pb::Bout& bout = *member.mutable_inputs()->add_bouts();
+    bout.mutable_input()->set_seq(seq);
+    bout.mutable_input()->set_nans(1);
+    pb::SeqSpan& span = rank == 2 ? *bout.add_spread() : *bout.add_after();
+    span.set_communicator(member.communicator());
+    span.set_last(1);
+  }
+  scene[2].Killed(SIGKILL);
+  return scene;
+}
+
+// What the simulated jobs lack: inits that go wrong, stacks, NaN, and a node that falls silent.
 std::vector<Snapshots> SceneSeeds() {
   std::vector<Scene> inits(6, Initialising(3));
   inits[1].Hide(2);
@@ -208,6 +226,8 @@ std::vector<Snapshots> SceneSeeds() {
   Scene killed = TwoOfThreeWait();
   killed[2].Killed(SIGKILL);
   seeds.push_back({absent.snapshot, absent.snapshot, ended.snapshot, killed.snapshot});
+
+  seeds.emplace_back(2, NanThenKilled().snapshot);
 
   pb::Snapshot two = TwoOfThreeWait().snapshot;
   two.mutable_nodes()->RemoveLast();

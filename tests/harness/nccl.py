@@ -4,9 +4,10 @@ import contextlib
 import ctypes
 import functools
 import os
+import struct
 from ctypes import byref, c_int, c_size_t, c_void_p
 
-DTYPES = {"u8": 1, "i32": 2, "f16": 6, "f32": 7, "f64": 8}
+DTYPES = {"u8": 1, "i32": 2, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
 REDUCTIONS = {"sum": 0, "prod": 1, "max": 2, "min": 3}
 INVALID_ARGUMENT, REMOTE_ERROR, IN_PROGRESS = 4, 6, 7
 NO_COLOR = -1
@@ -141,6 +142,21 @@ class Gpu:
 
     def put(self, value):
         cuda("cudaMemcpy", self.input, byref(ctypes.c_float(value)), c_size_t(4), TO_DEVICE)
+
+    def fill(self, values, dtype="f32", at=0):
+        """Writes to the input, from its element `at`."""
+        code = {"f16": "e", "bf16": "f", "f32": "f", "f64": "d"}[dtype]
+        data = struct.pack(f"<{len(values)}{code}", *values)
+        if dtype == "bf16":
+            data = memoryview(data).cast("H")[1::2].tobytes()
+        to = c_void_p(self.input.value + at * len(data) // len(values))
+        cuda("cudaMemcpy", to, data, c_size_t(len(data)), TO_DEVICE)
+
+    def read(self, size):
+        self.sync()
+        data = ctypes.create_string_buffer(size)
+        cuda("cudaMemcpy", data, self.output, c_size_t(size), TO_HOST)
+        return data.raw
 
     def get(self):
         self.sync()

@@ -47,6 +47,34 @@ def test_launch_costs_at_most_three_calls_and_none_waits(launch, audit, tmp_path
     job.assert_silent()
 
 
+def test_sampled_input_costs_nine_calls_or_ten_and_none_waits(launch, audit, tmp_path):
+    calls = tmp_path / "calls"
+
+    def logged(rank):
+        return {"LD_AUDIT": audit, "DRIVER_CALLS": calls} if rank == 0 else {}
+
+    @launch(size=2, per_rank=logged, HANGSIGHT_GPU="off", HANGSIGHT_NONFINITE=1)
+    def job(r):
+        r.world.steps(1)
+        r.hold(until="count")
+        r.world.all_reduce(1024)
+        r.world.all_reduce(1025)
+        r.world.sync()
+        r.post(f"counted-{r.rank}")
+        r.wait("finish")
+
+    job.await_holding()
+    before = calls.read_text()
+    job.post("count")
+    job.wait("counted-0")
+    made = calls.read_text().removeprefix(before).split()
+    copies = ["cuMemcpyDtoHAsync_v2", "cuMemcpy2DAsync_v2", "cuMemcpyDtoHAsync_v2"]
+    assert [name for name in made if "Memcpy" in name] == copies
+    assert len(made) == 9 + 10
+    assert "Synchronize" not in calls.read_text()
+    job.assert_silent()
+
+
 FAULTS = [("missing", "no_gpu_marks"), ("fails", "driver_error"), ("hangs", "driver_hung")]
 
 

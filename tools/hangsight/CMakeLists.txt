@@ -46,7 +46,7 @@ add_layer(model
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
-  SOURCES actions.cpp circle.cpp countdown.cpp life_signs.cpp
+  SOURCES actions.cpp circle.cpp countdown.cpp life_signs.cpp nonfinite.cpp origins.cpp
     absence.cpp alignment.cpp coverage.cpp deadlock.cpp departures.cpp details.cpp
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
@@ -55,7 +55,7 @@ add_layer(diagnosis
   NEEDS hangsight_model)
 
 add_layer(report
-  SOURCES actions_text.cpp
+  SOURCES actions_text.cpp nonfinite_wording.cpp
     calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
     reasons_text.cpp summary.cpp table.cpp text.cpp words.cpp
     advice_wording.cpp timing_wording.cpp
@@ -74,7 +74,8 @@ add_layer(stacks
 target_include_directories(hangsight_stacks SYSTEM PRIVATE ${LIBDW_INCLUDE_DIR})
 
 add_layer(watcher
-  SOURCES admission.cpp enforcer.cpp hook.cpp last_words.cpp listeners.cpp writes.cpp
+  SOURCES bout_log.cpp float_scan.cpp input_log.cpp
+    admission.cpp enforcer.cpp hook.cpp last_words.cpp listeners.cpp writes.cpp
     annotator.cpp announcer.cpp console.cpp coverage_notice.cpp daemon.cpp digester.cpp
     failure_log.cpp follower.cpp host_log.cpp inspector.cpp lane_log.cpp leader.cpp ledger.cpp local_ranks.cpp
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp

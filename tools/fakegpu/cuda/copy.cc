@@ -31,6 +31,46 @@ CUresult Copy(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle, Va
   });
 }
 
+// One side of a 2D copy. Arrays are not modelled.
+struct Rows {
+  Rows(CUmemorytype type, const void* host, CUdeviceptr device, size_t x, size_t y, size_t pitch,
+       const CUDA_MEMCPY2D& copy)
+      : pitch(pitch) {
+    constexpr size_t kMaxPitch = INT32_MAX;
+    Require(type != CU_MEMORYTYPE_ARRAY, CUDA_ERROR_NOT_SUPPORTED);
+    Require(type >= CU_MEMORYTYPE_HOST && type <= CU_MEMORYTYPE_UNIFIED);
+    const auto base = type == CU_MEMORYTYPE_HOST ? reinterpret_cast<CUdeviceptr>(host) : device;
+    Require(base != 0 && pitch >= copy.WidthInBytes + x && pitch <= kMaxPitch);
+    region = Locate(base + y * pitch + x, (copy.Height - 1) * pitch + copy.WidthInBytes);
+  }
+
+  size_t pitch;
+  Region region{};
+};
+
+CUresult CopyRows(const CUDA_MEMCPY2D* given, CUstream handle) {
+  return Call([&] {
+    Stream& stream = FindStream(handle);
+    const CUDA_MEMCPY2D copy = Out(given);
+    if (copy.WidthInBytes == 0 || copy.Height == 0) return;
+    const Rows from(copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcXInBytes, copy.srcY,
+                    copy.srcPitch, copy);
+    const Rows to(copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstXInBytes, copy.dstY,
+                  copy.dstPitch, copy);
+    SubmitTask(stream, [=] {
+      for (size_t row = 0; row < copy.Height; ++row) {
+        std::memmove(to.region.bytes + row * to.pitch, from.region.bytes + row * from.pitch,
+                     copy.WidthInBytes);
+      }
+    });
+    // CUDA may wait when either side is pageable, and does when neither is on a device.
+    const auto [source, target] = std::pair(from.region.kind, to.region.kind);
+    const bool host_waits = source == MemoryKind::kPageable || target == MemoryKind::kPageable ||
+                            (source != MemoryKind::kDevice && target != MemoryKind::kDevice);
+    if (host_waits && !stream.capture) WaitUnlocked({stream.queue->End()});
+  });
+}
+
 char* DeviceAccessible(CUdeviceptr address, size_t size) {
   const Region region = Locate(address, size);
   Require(region.kind != MemoryKind::kPageable);
@@ -64,6 +104,10 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   return cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(from), size, stream);
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  return CopyRows(copy, stream);
 }
 
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {

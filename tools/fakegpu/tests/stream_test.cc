@@ -84,6 +84,36 @@ TEST(Stream, WritesAValueToPinnedMemoryInOrder) {
   });
 }
 
+TEST(Stream, CopiesRowsToPinnedMemoryInOrder) {
+  RunProcess({}, [] {
+    cudaStream_t stream = NewStream();
+    float* pinned = nullptr;
+    EXPECT_OK(cudaMallocHost(reinterpret_cast<void**>(&pinned), 4 * sizeof(float)));
+    const auto copied = [&] { return std::vector(pinned, pinned + 4); };
+    CUDA_MEMCPY2D copy{};
+    copy.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+    copy.srcDevice = reinterpret_cast<CUdeviceptr>(OnDevice({1, 2, 3, 4, 5, 6}));
+    copy.srcXInBytes = sizeof(float);
+    copy.srcPitch = 3 * sizeof(float);
+    copy.dstMemoryType = CU_MEMORYTYPE_HOST;
+    copy.dstHost = pinned;
+    copy.dstPitch = copy.WidthInBytes = 2 * sizeof(float);
+    copy.Height = 2;
+    Gate gate(stream);
+    EXPECT_OK(cuMemcpy2DAsync(&copy, stream));
+    Settle();
+    EXPECT_EQ(copied(), std::vector<float>(4));
+    gate.Open();
+    EXPECT_OK(cudaStreamSynchronize(stream));
+    EXPECT_EQ(copied(), (std::vector<float>{2, 3, 5, 6}));
+    copy.Height = 3;
+    EXPECT_EQ(cuMemcpy2DAsync(&copy, stream), CUDA_ERROR_INVALID_VALUE);
+    copy.Height = 2;
+    copy.srcPitch = 2 * sizeof(float);
+    EXPECT_EQ(cuMemcpy2DAsync(&copy, stream), CUDA_ERROR_INVALID_VALUE);
+  });
+}
+
 TEST(Stream, RefusesAnEventOfAnotherDevice) {
   RunProcess({}, [] {
     cudaEvent_t event = Record(nullptr);

@@ -32,12 +32,12 @@ uint64_t AdviceSpeaker(const pb::Report& report) {
 
 }  // namespace
 
-void GiveAdvice(pb::Advice advice, pb::Report& report) {
+void GiveAdvice(pb::Advice advice, pb::Report& report, bool print) {
   pb::Advice* known = FindAdvice(advice.id(), report);
   if (known == nullptr && !HasRoomFor(advice, report)) return;
-  const bool news = known == nullptr || (SetOf(known->culprits()) != SetOf(advice.culprits()) &&
-                                         known->news_count() < kMostAdviceNews);
   if (known == nullptr) known = report.add_advice();
+  const bool blames_others = SetOf(known->culprits()) != SetOf(advice.culprits());
+  const bool news = print && known->news_count() < (blames_others ? kMostAdviceNews : 1);
   advice.set_news_count(known->news_count() + (news ? 1 : 0));
   advice.set_speaker(news ? AdviceSpeaker(report) : known->speaker());
   advice.set_revision(known->revision());

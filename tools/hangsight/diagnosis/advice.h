@@ -12,7 +12,8 @@ using Adviser = std::function<void(const Job&, pb::Report&)>;
 
 // Adds it, or revises the advice with the same id. It is printed when it is new, and again, a few
 // times at most, when its culprits change. A report takes only so many of one kind.
-void GiveAdvice(pb::Advice advice, pb::Report& report);
+// Without `print` it is only saved, and counts as new until it has been printed.
+void GiveAdvice(pb::Advice advice, pb::Report& report, bool print = true);
 
 // For two views of one job: takes what `other` has and `report` lacks, or has in a later revision.
 void AbsorbAdvice(const pb::Report& other, pb::Report& report);

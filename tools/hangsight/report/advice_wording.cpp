@@ -10,6 +10,8 @@ Wording WordingOf(const pb::Advice& advice) {
       return StragglerWording(advice);
     case pb::Advice::PAUSE:
       return PauseWording(advice);
+    case pb::Advice::NONFINITE:
+      return NonfiniteWording(advice);
     default:
       return {.kind = "unknown", .summary = "advice of a kind that this hangsight does not know."};
   }
@@ -24,9 +26,11 @@ pb::Finding AsFinding(const pb::Advice& advice) {
   finding.set_communicator_size(advice.communicator_size());
   finding.set_communicator_name(advice.communicator_name());
   finding.set_seq(advice.seq());
+  AddRanks(*finding.mutable_victims(), SetOf(advice.nonfinite().victims()));
   if (advice.has_call()) {
     pb::Group& group = *finding.add_groups();
-    AddRanks(*group.mutable_ranks(), SetOf(advice.culprits()));
+    AddRanks(*group.mutable_ranks(),
+             advice.has_nonfinite() ? SetOf(advice.nonfinite().ranks()) : SetOf(advice.culprits()));
     *group.mutable_call() = advice.call();
   }
   if (advice.pause().has_stack()) {

@@ -14,8 +14,9 @@ std::set<uint64_t> SitesNamedBy(const pb::Process& process, bool details) {
   for (const pb::FailedAllocation& failure : process.failed_allocations()) {
     ids.insert(failure.site());
   }
-  if (!details) return ids;
   for (const pb::Member& member : process.members()) {
+    for (const pb::Bout& bout : member.inputs().bouts()) ids.insert(bout.input().site());
+    if (!details) continue;
     for (const pb::Lane& lane : member.lanes()) {
       for (const pb::Call& call : lane.calls()) ids.insert(call.site());
     }

@@ -48,7 +48,13 @@ std::string Verdict(const pb::Report& report, const std::string& details) {
   }
   std::string text;
   for (const Finding* one : open) text += text.empty() ? FindingText(*one) : Headline(*one);
-  return text.empty() ? text : text + ActionsTakenText(report) + details;
+  if (text.empty()) return text;
+  // A NaN that the job never got over is likely to be why a rank left.
+  const auto nan = std::find_if(report.advice().begin(), report.advice().end(), [](auto& advice) {
+    return advice.has_nonfinite() && !advice.nonfinite().recovered();
+  });
+  if (nan != report.advice().end()) text += AdviceText(*nan);
+  return text + ActionsTakenText(report) + details;
 }
 
 }  // namespace

@@ -87,6 +87,7 @@ std::optional<pb::Digest> Digester::Next(std::list<ProcessLog>& logs, Instant no
   Hashes hashes;
   for (ProcessLog& log : logs) {
     if (log.departure()) state.departures += log.id();
+    state.input_looks += log.inputs().looks();
     state.moved_at = std::max(state.moved_at, log.host().last_wait());
     for (auto& [serial, member] : log.members()) {
       // Until its init ends, a child communicator does not know its rank.
@@ -105,10 +106,11 @@ std::optional<pb::Digest> Digester::Next(std::list<ProcessLog>& logs, Instant no
   AddCheckpoints(hashes, digest);
   if (!told_ || told_->waiting != state.waiting) SetKeys(*digest.mutable_waiting(), state.waiting);
   if (!told_ || told_->left != state.left) SetKeys(*digest.mutable_left(), state.left);
-  digest.set_look(
-      !told_ || state.departures != told_->departures || state.stillness > told_->stillness ||
-      (state.init_faults != told_->init_faults && state.init_faults != 0) ||
-      state.largest_ready > told_->largest_ready || state.largest_settled > told_->largest_settled);
+  digest.set_look(!told_ || state.departures != told_->departures ||
+                  state.stillness > told_->stillness || state.input_looks != told_->input_looks ||
+                  (state.init_faults != told_->init_faults && state.init_faults != 0) ||
+                  state.largest_ready > told_->largest_ready ||
+                  state.largest_settled > told_->largest_settled);
   const bool changed = digest.ByteSizeLong() > 0 || told_->overdue != state.overdue;
   digest.set_overdue(state.overdue);
   told_ = std::move(state);

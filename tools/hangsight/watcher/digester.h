@@ -31,6 +31,7 @@ class Digester {
     int largest_ready = 0;
     int largest_settled = 0;
     uint64_t init_faults = 0;
+    uint64_t input_looks = 0;
     // A cycle of waits shows only in that nothing moves.
     bool unfinished = false;
     Instant moved_at{};

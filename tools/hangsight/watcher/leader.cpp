@@ -5,6 +5,7 @@
 #include "diagnosis/coverage.h"
 #include "diagnosis/details.h"
 #include "diagnosis/divergence.h"
+#include "diagnosis/nonfinite.h"
 #include "model/findings.h"
 
 namespace hangsight {
@@ -161,6 +162,7 @@ void Leader::OnTiming(const pb::Timing& timing, Instant now) {
 void Leader::Advise(const Job& job, pb::Report& report) {
   pauses_.Advise(job, report);
   stragglers_.Advise(job, report);
+  AdviseOnNonfinite(job, report);
 }
 
 void Leader::SendReports() {

@@ -52,6 +52,7 @@ void ProcessLog::Read(Instant now) {
   ReadSlots(now);
   const bool complete = ReadRecords(now);
   failures_.Read(journal_->failures, now);
+  inputs_.Read(journal_->samples, members_, departure_.has_value(), now);
   sites_.Read(journal_->sites);
   for (auto& [serial, member] : members_) {
     member.Reconcile(complete, now);
@@ -187,6 +188,7 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
   for (const auto& [serial, member] : members_) {
     if (member.identified()) member.Describe(focus, *process.add_members());
   }
+  inputs_.Describe(process);
 }
 
 }  // namespace hangsight

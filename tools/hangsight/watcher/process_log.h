@@ -7,6 +7,7 @@
 
 #include "watcher/failure_log.h"
 #include "watcher/host_log.h"
+#include "watcher/input_log.h"
 #include "watcher/member_log.h"
 #include "watcher/site_log.h"
 #include "watcher/time_log.h"
@@ -42,6 +43,7 @@ class ProcessLog {
   }
 
   const HostLog& host() const { return host_; }
+  const InputLog& inputs() const { return inputs_; }
   SiteLog& sites() { return sites_; }
   TimeLog& time() { return time_; }
 
@@ -63,6 +65,7 @@ class ProcessLog {
   int launcher_rank_ = -1;
   std::optional<pb::Departure> departure_;
   HostLog host_;
+  InputLog inputs_;
   SiteLog sites_;
   FailureLog failures_;
   TimeLog time_;

@@ -1,0 +1,40 @@
+// Where NaN and Inf came from. Cause and effect follow from the order of calls, never from clocks.
+#pragma once
+
+#include <vector>
+
+#include "model/findings.h"
+#include "model/job.h"
+
+namespace hangsight {
+
+struct BoutView {
+  const MemberView* member = nullptr;
+  const pb::Bout* bout = nullptr;
+
+  const RankView& rank() const { return *member->rank; }
+  uint64_t communicator() const { return member->data->communicator(); }
+  uint64_t seq() const { return bout->input().seq(); }
+  Duration age() const { return rank().Age(bout->seen_ns()); }
+};
+
+// Bouts that began at one call, with no bad result before them that could explain them. Like
+// communicators that have it at the same call and line share one.
+struct BadOrigin {
+  std::vector<BoutView> bouts;  // In the order of their ranks.
+  RankSet blamed;
+  RankSet victims;
+  RankSet unchecked;
+  int unseen = 0;
+  int communicators = 0;
+  bool awaited = false;  // Samples that may change it are still to come.
+};
+
+struct BadOrigins {
+  std::vector<BadOrigin> origins;  // Earliest first.
+  std::vector<BoutView> explained;
+};
+
+BadOrigins TraceBadInputs(const Job& job);
+
+}  // namespace hangsight

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "hangsight/clock.h"
+#include "model/nonfinite.pb.h"
+
+namespace hangsight {
+
+// Folds one rank's checked inputs into bouts. An overflow that a loss scaler skips is one bout, and
+// a NaN that has got into the weights is one that never ends.
+class BoutLog {
+ public:
+  struct Input {
+    uint32_t serial = 0;
+    uint64_t communicator = 0;
+    uint64_t seq = 0;
+    uint64_t site = 0;
+  };
+
+  struct Entry {
+    uint32_t serial = 0;  // Of the communicator in which it began.
+    pb::Bout bout;
+  };
+
+  // These take inputs in the order of their calls, and return whether the leader should hear.
+  bool AddFinite(const Input& input);
+  bool AddBad(const Input& input, const pb::BadInput& bad, Instant now);
+
+  // The first and the latest few.
+  const std::deque<Entry>& entries() const { return entries_; }
+
+ private:
+  struct Latest {
+    uint64_t seq = 0;
+    uint64_t ordinal = 0;
+  };
+
+  bool open() const { return !entries_.empty() && !entries_.back().bout.over(); }
+  void Begin(const Input& input, const pb::BadInput& bad, Instant now);
+  void Spread(const Input& input);
+  void Count(const Input& input);
+
+  std::deque<Entry> entries_;
+  uint64_t inputs_ = 0;
+  uint64_t last_bad_ = 0;
+  std::map<uint64_t, Latest> latest_;  // By communicator.
+  // The open bout's communicators and sites, and whether each was finite after its last bad input.
+  std::map<std::pair<uint64_t, uint64_t>, bool> cleared_;
+};
+
+}  // namespace hangsight
