@@ -143,6 +143,7 @@ TEST(Stragglers, CostFewSnapshotsAndArePrintedOnce) {
   TalliedJob job;
   job.Run(3600, LateGpuOf3);
   EXPECT_LE(job.snapshots, 13);
+  ASSERT_EQ(job.report.advice_size(), 1);
   EXPECT_EQ(job.report.advice(0).news_count(), 1);
 }
 
