@@ -158,10 +158,10 @@ auto Weight(const Reason& reason) {
   return std::pair(reason.cause() != Reason::NO_CAUSE, reason.has_exception());
 }
 
-void SetReasons(std::map<int, Reason> by_rank, Finding& finding) {
+void SetReasons(const std::map<int, Reason>& by_rank, Finding& finding) {
   finding.clear_reasons();
   for (const bool causes : {true, false}) {
-    for (auto& [rank, reason] : by_rank) {
+    for (const auto& [rank, reason] : by_rank) {
       const bool room = static_cast<size_t>(finding.reasons_size()) < kMaxReasons;
       if (room && Weight(reason).first == causes) *finding.add_reasons() = reason;
     }
@@ -187,7 +187,7 @@ void AddReasons(const Job& job, Finding& finding) {
       }
     }
   }
-  SetReasons(std::move(by_rank), finding);
+  SetReasons(by_rank, finding);
 }
 
 void KeepReasons(const Finding& known, Finding& fresh) {
@@ -201,7 +201,7 @@ void KeepReasons(const Finding& known, Finding& fresh) {
       by_rank[reason.rank()] = reason;
     }
   }
-  SetReasons(std::move(by_rank), fresh);
+  SetReasons(by_rank, fresh);
 }
 
 }  // namespace hangsight
