@@ -289,3 +289,42 @@ def test_launcher_ends_the_rest_before_any_of_them_waits(launch, ending):
         f'raised ValueError("bad batch") at {job.at("raise")} in job and exited with status 1,'
         " the first to fail. Ranks 0-1,3 were ended after that."
     )
+
+
+def test_run_tells_who_failed_first_though_no_rank_is_left_to_print(launch, product):
+    launcher = """
+        export SCENARIO_SIZE=2
+        "$@" &
+        RANK=1 SCENARIO_RANK=1 "$@"
+        until [ -e "$SCENARIO_MAILBOX/seen" ]; do sleep 0.05; done
+        kill $!
+        wait
+        exit 1
+    """
+
+    @launch(size=1, prefix=[product.executable, "run", "sh", "-c", launcher, "sh"], LD_PRELOAD=None)
+    def job(r):
+        r.world.steps(2)
+        r.post(f"pid-{r.rank}", str(os.getpid()).encode())
+        r.wait("fail" if r.rank == 1 else "never")
+        raise ValueError("bad batch")
+
+    failing = int(job.wait("pid-1"))
+
+    def states():
+        report = product.dump(job.hosts[0])
+        for each in [report, *report["other_jobs"]] if report else []:
+            if failing in [rank["pid"] for rank in each["ranks"]]:
+                return [rank["alive"] for rank in each["ranks"]]
+        return None
+
+    job.wait("pid-0")
+    job.wait_until(lambda: states() == [True, True], "both ranks to be watched")
+    job.post("fail")
+    job.wait_until(lambda: states() == [True, False], "the exit to be seen")
+    job.post("seen")
+    assert job.finish() == [1]
+    verdict = job.output().rpartition("hangsight: ")[2].splitlines()
+    assert verdict[0].startswith("rank 1 (")
+    assert verdict[0].endswith("the first to fail. Rank 0 was ended after that.")
+    assert verdict[-1].startswith("  Details: ")

@@ -52,9 +52,6 @@ void Suspicion::OnWill(const pb::Node& will) {
   for (const pb::Member& member : will.processes(0).members()) {
     ++left_in_wills_[member.communicator()];
   }
-  // A launcher may end the rest before any of them waits, and nothing else would then show it.
-  const pb::Departure& departure = will.processes(0).departure();
-  look_ |= !departure.has_exit_status() || departure.exit_status() != 0;
   stale_ = true;
 }
 
