@@ -9,8 +9,6 @@
 namespace hangsight {
 namespace {
 
-using pb::Action;
-
 constexpr Duration kGrace = 20s;
 
 // A leader that looks at a scene once a second.
@@ -35,20 +33,20 @@ class Vigil {
 
   const pb::Report& report() const { return tracker.histories().front().report(); }
 
-  std::vector<Action> All(Action::Kind kind) const {
-    std::vector<Action> found;
+  std::vector<pb::Action> All(pb::Action::Kind kind) const {
+    std::vector<pb::Action> found;
     std::copy_if(report().actions().begin(), report().actions().end(), std::back_inserter(found),
-                 [kind](const Action& action) { return action.kind() == kind; });
+                 [kind](const pb::Action& action) { return action.kind() == kind; });
     return found;
   }
 
-  RankSet Targets(Action::Kind kind) const {
+  RankSet Targets(pb::Action::Kind kind) const {
     RankSet ranks;
-    for (const Action& action : All(kind)) ranks.merge(SetOf(action.ranks()));
+    for (const pb::Action& action : All(kind)) ranks.merge(SetOf(action.ranks()));
     return ranks;
   }
 
-  RankSet Stopped() const { return Targets(Action::STOP); }
+  RankSet Stopped() const { return Targets(pb::Action::STOP); }
 
   pb::Policy policy;
   Tracker tracker{Patience(), [](pb::Report& report) { report.set_name("job"); }};
@@ -117,12 +115,12 @@ void RankZeroAdvances(Scene& scene) {
 TEST(Countdown, StopsEveryLiveRankOnceTheProofHasStoodForTheGrace) {
   Vigil vigil;
   EXPECT_EQ(vigil.Keep(Orphans(), kGrace).Stopped(), RankSet());
-  ASSERT_EQ(vigil.All(Action::ANNOUNCE).size(), 1U);
-  EXPECT_EQ(ActionSummary(vigil.All(Action::ANNOUNCE)[0]),
+  ASSERT_EQ(vigil.All(pb::Action::ANNOUNCE).size(), 1U);
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::ANNOUNCE)[0]),
             "Stopping the job in 20 s (HANGSIGHT_ACTION=report keeps it running).");
   EXPECT_EQ(vigil.Keep(Orphans(), 1s).Stopped(), RankSet({0, 1}));
-  ASSERT_EQ(vigil.Keep(Orphans(), 3 * kGrace).All(Action::STOP).size(), 1U);
-  EXPECT_EQ(ActionSummary(vigil.All(Action::STOP)[0]),
+  ASSERT_EQ(vigil.Keep(Orphans(), 3 * kGrace).All(pb::Action::STOP).size(), 1U);
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::STOP)[0]),
             "Stopped the job with status 86: the hang stood for HANGSIGHT_GRACE (20 s).");
 }
 
@@ -131,7 +129,7 @@ TEST(Countdown, ReportModeActsOnNothing) {
   vigil.policy.set_stall_limit_ns(1);
   vigil.Keep(Orphans(), 10 * kGrace);
   EXPECT_EQ(vigil.report().actions_size(), 1);
-  EXPECT_EQ(vigil.All(Action::ANNOUNCE).at(0).response(), pb::Policy::REPORT);
+  EXPECT_EQ(vigil.All(pb::Action::ANNOUNCE).at(0).response(), pb::Policy::REPORT);
 }
 
 TEST(Countdown, TimeIsNoProof) {
@@ -179,8 +177,8 @@ TEST(Countdown, OneSurvivorsAbortGivesTheOthersAnotherGrace) {
 TEST(Countdown, WaitsForAsLongAsAnyRankFinishesCalls) {
   Vigil vigil;
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), 20 * kGrace, RankZeroAdvances).Stopped(), RankSet());
-  ASSERT_EQ(vigil.All(Action::POSTPONE).size(), 1U);
-  EXPECT_EQ(ActionSummary(vigil.All(Action::POSTPONE)[0]),
+  ASSERT_EQ(vigil.All(pb::Action::POSTPONE).size(), 1U);
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::POSTPONE)[0]),
             "Leaving the job alone while rank 0 is getting on.");
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), kGrace).Stopped(), RankSet());
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), 1s).Stopped(), RankSet({0, 1}));
@@ -225,7 +223,7 @@ TEST(Countdown, ARankThatWritesGetsFiveMoreGracesAndNoMore) {
   Vigil vigil;
   const auto saving = Writing(0, 4096, 4096);
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), 6 * kGrace, saving).Stopped(), RankSet());
-  EXPECT_EQ(ActionSummary(vigil.All(Action::POSTPONE).at(0)),
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::POSTPONE).at(0)),
             "Giving the job up to 100 s more: rank 0 is writing, perhaps a checkpoint.");
   EXPECT_EQ(vigil.Keep(OrphanAndBystander(), 1s, saving).Stopped(), RankSet({0, 1}));
 }
@@ -270,7 +268,7 @@ TEST(Countdown, AFreeRankMayBeWorkingWithThoseOutOfSight) {
   ProcessOf(scene, 0).mutable_members(1)->set_state_ns(scene.snapshot.nodes(0).now_ns());
   Vigil vigil;
   EXPECT_EQ(vigil.Keep(scene, 20 * kGrace).Stopped(), RankSet());
-  EXPECT_EQ(vigil.All(Action::POSTPONE).at(0).reason(), Action::OUT_OF_SIGHT);
+  EXPECT_EQ(vigil.All(pb::Action::POSTPONE).at(0).reason(), pb::Action::OUT_OF_SIGHT);
 }
 
 TEST(Countdown, TakesTheLongestGraceAndSparesNodesThatOnlyReport) {
@@ -283,7 +281,7 @@ TEST(Countdown, TakesTheLongestGraceAndSparesNodesThatOnlyReport) {
   patient.set_grace_ns(2 * kGrace.count());
   EXPECT_EQ(vigil.Keep(scene, 2 * kGrace).Stopped(), RankSet());
   EXPECT_EQ(vigil.Keep(scene, 1s).Stopped(), RankSet({1, 3}));
-  EXPECT_FALSE(vigil.All(Action::STOP).at(0).whole_job());
+  EXPECT_FALSE(vigil.All(pb::Action::STOP).at(0).whole_job());
 }
 
 TEST(Countdown, ANewLeaderCountsAgainAndRepeatsNothing) {
@@ -305,13 +303,13 @@ TEST(Countdown, StoppedRanksDoNotChangeTheVerdict) {
 
 TEST(Countdown, AnErrorIsFollowedByAStopForThoseItDoesNotRelease) {
   Vigil vigil(pb::Policy::ERROR);
-  EXPECT_EQ(vigil.Keep(Orphans(), kGrace + 1s).Targets(Action::ERROR), RankSet({0, 1}));
+  EXPECT_EQ(vigil.Keep(Orphans(), kGrace + 1s).Targets(pb::Action::ERROR), RankSet({0, 1}));
   Scene half = Orphans();
   half[0].Became(journal::State::kAborted, 0s);
   EXPECT_EQ(vigil.Keep(half, kGrace - 1s).Stopped(), RankSet());
   EXPECT_EQ(vigil.Keep(half, 3 * kGrace).Stopped(), RankSet({1}));
-  EXPECT_EQ(vigil.All(Action::ERROR).size(), 1U);
-  EXPECT_EQ(ActionSummary(vigil.All(Action::STOP).at(0)),
+  EXPECT_EQ(vigil.All(pb::Action::ERROR).size(), 1U);
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::STOP).at(0)),
             "Stopped rank 1 with status 86: still stuck 20 s after the NCCL error.");
 }
 
@@ -336,7 +334,7 @@ TEST(Countdown, TheHardwareLimitGivesStatus87AndIgnoresALateHost) {
   Age(vigil, StalledLink, 80s, /*already=*/300s);
   EXPECT_EQ(vigil.Stopped(), RankSet()) << "the wait for the host is not the link's";
   Age(vigil, StalledLink, 25s, /*already=*/380s);
-  EXPECT_EQ(ActionSummary(vigil.All(Action::STOP).at(0)),
+  EXPECT_EQ(ActionSummary(vigil.All(pb::Action::STOP).at(0)),
             "Stopped the job with status 87: the wait reached HANGSIGHT_HARDWARE_LIMIT (100 s).");
 }
 
@@ -348,7 +346,7 @@ TEST(Countdown, TheStallLimitActsOnAnyWaitThatOld) {
     EXPECT_EQ(vigil.Stopped(), RankSet());
     Age(vigil, wait, 5s, /*already=*/99s);
     EXPECT_EQ(vigil.Stopped(), RankSet({0, 1, 2}));
-    EXPECT_EQ(vigil.All(Action::STOP).at(0).status(), 86);
+    EXPECT_EQ(vigil.All(pb::Action::STOP).at(0).status(), 86);
   }
 }
 
@@ -363,9 +361,10 @@ TEST(Countdown, ALimitFailsNoCommunicatorThatOnlyHasACallInFlight) {
     return scene;
   };
   Age(vigil, also_working, 105s);
-  ASSERT_EQ(vigil.All(Action::ERROR).size(), 1U);
-  const Action error = vigil.All(Action::ERROR)[0];
-  for (const Action::Target& target : error.targets()) EXPECT_EQ(target.communicators_size(), 1);
+  ASSERT_EQ(vigil.All(pb::Action::ERROR).size(), 1U);
+  const pb::Action error = vigil.All(pb::Action::ERROR)[0];
+  for (const pb::Action::Target& target : error.targets())
+    EXPECT_EQ(target.communicators_size(), 1);
 }
 
 TEST(Countdown, AWaitThatCameBackUntoldIsReportedBeforeItIsActedOn) {
