@@ -61,16 +61,16 @@ FailureNotes::FailureNotes(journal::Journal& journal, Sites& sites)
 }
 
 // An allocator retries from another place in its own code, but within one line of Python.
-Instant FailureNotes::FailureRetriedBy(uint64_t bytes) {
+Instant FailureNotes::FailureRetried() {
   const Instant failed_at = std::exchange(thread_notes.failed_at, {});
-  const bool same = failed_at != Instant() && bytes == thread_notes.failed_bytes &&
+  const bool same = failed_at != Instant() &&
                     sites_.CurrentInPython(IsAutogradThread()) == thread_notes.failed_python_site;
   return same ? failed_at : Instant();
 }
 
 void FailureNotes::OnAllocationFailed(uint64_t bytes) {
   const KeepErrno keep;
-  const Instant earlier = FailureRetriedBy(bytes);
+  const Instant earlier = bytes == thread_notes.failed_bytes ? FailureRetried() : Instant();
   const bool autograd = IsAutogradThread();
   const journal::FailedAllocation failure{bytes, sites_.Current(autograd), Now(),
                                           journal_.records_reserved};
@@ -87,13 +87,21 @@ void FailureNotes::OnAllocationFailed(uint64_t bytes) {
 
 void FailureNotes::OnAllocated(uint64_t bytes) {
   const KeepErrno keep;
-  const Instant cured = FailureRetriedBy(bytes);
-  if (cured == Instant()) return;
+  const Instant cured = FailureRetried();
+  if (cured == Instant() || bytes > thread_notes.failed_bytes) return;
   const std::lock_guard lock(mutex_);
   const auto entry = std::find(failed_at_.begin(), failed_at_.end(), cured);
   if (entry == failed_at_.end()) return;
-  *entry = {};
-  journal_.failures.allocations[entry - failed_at_.begin()].Store({});
+  auto& published = journal_.failures.allocations[entry - failed_at_.begin()];
+  journal::FailedAllocation failure;
+  if (bytes == thread_notes.failed_bytes) {
+    *entry = {};
+  } else {
+    // A library that shrinks its workspace, or a loop that has dropped a batch for the next.
+    failure = published.Load().value_or(failure);
+    failure.made_do = 1;
+  }
+  published.Store(failure);
 }
 
 void FailureNotes::BeforeCall() {

@@ -25,8 +25,8 @@ class FailureNotes {
   // Reads another thread's if this one does not run Python.
   uintptr_t HandledAtTeardown() const;
   void Note(uintptr_t exception, bool uncaught);
-  // If the request repeats the thread's last, which failed: when that was. Otherwise zero.
-  Instant FailureRetriedBy(uint64_t bytes);
+  // If the thread's last request failed, and was made from this line: when that was. Else zero.
+  Instant FailureRetried();
 
   journal::Journal& journal_;
   Sites& sites_;

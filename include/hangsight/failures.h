@@ -17,6 +17,7 @@ struct FailedAllocation {
   uint64_t site = 0;   // As Record::site.
   Instant time{};      // Zero once a retry has succeeded.
   uint64_t records_before = 0;
+  uint64_t made_do = 0;  // The same line then asked for less, and got it.
 };
 
 // A Python exception.

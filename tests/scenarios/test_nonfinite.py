@@ -168,6 +168,67 @@ def test_early_overflows_neither_flood_nor_hide_a_later_nan(checked):
     assert job.output().count("first to feed Inf") == 1
 
 
+def test_finite_layers_after_a_bad_one_do_not_shift_the_blame_to_its_receiver(checked):
+    @checked()
+    def job(r):
+        r.world.steps(1)
+        r.hold()
+        for step in range(2):
+            norm = 0
+            for layer in range(3):
+                r.gpu.fill([float("nan") if (r.rank, step, layer) == (2, 1, 0) else 1, 1, 1, 1])
+                r.world.reduce_scatter(1)
+                norm += r.gpu.get()
+            r.gpu.put(norm)
+            r.world.all_reduce()
+            r.world.sync()
+
+    (found,) = advice_of(job)
+    assert (found["culprits"], found["victims"]) == ([2], [0])
+    assert not found["nonfinite"]["recovered"]
+    assert not found["nonfinite"]["after_sample"]
+
+
+def test_fatal_nan_is_printed_though_a_finite_metric_follows_it(checked):
+    @checked()
+    def job(r):
+        r.world.steps(1)
+        for step in range(6):
+            r.gpu.put(float("inf") if step == 0 else 1)
+            r.world.all_reduce()
+            loss = float("nan") if (r.rank, step) == (2, 4) else 1
+            for metric in (loss, 0.5):
+                r.gpu.get()
+                r.gpu.put(metric)
+                r.world.all_reduce()  # @metrics
+            r.gpu.get()
+            if loss != loss:
+                r.wait("leave")
+                return
+
+    job.await_text("all fed Inf")
+    job.post("leave")
+    job.await_text(f"GPU 2) was the first to feed NaN to an all_reduce at {job.at('metrics')}.\n")
+
+
+def test_receiver_of_what_a_sample_missed_is_named_with_a_warning(checked):
+    @checked()
+    def job(r):
+        r.world.steps(1)
+        r.hold()
+        if r.rank == 2:
+            r.gpu.fill([float("nan")], at=1000)
+        r.world.reduce_scatter(100_000)
+        r.world.sync()
+        r.gpu.put(sum(memoryview(r.gpu.read(400_000)).cast("f")))
+        r.world.all_reduce()
+        r.world.sync()
+
+    (found,) = advice_of(job)
+    assert (found["culprits"], found["nonfinite"]["after_sample"]) == ([0], True)
+    assert "may have brought it from another rank" in job.saved_text()
+
+
 def test_ordinary_values_and_calls_are_left_alone(checked):
     @checked(size=2)
     def job(r):

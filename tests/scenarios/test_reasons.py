@@ -254,6 +254,22 @@ def test_failed_allocation_is_the_cause_unless_a_retry_cured_it(launch, retried)
         job.await_text(f"ran out of GPU memory (30.0 MiB at {job.at('allocate')} in job) and ")
 
 
+def test_allocation_that_the_rank_did_without_is_only_a_lead(launch):
+    @launch(size=2, FAKEGPU_MEMORY="64M")
+    def job(r):
+        r.world.steps(2)
+        if r.rank == 1:
+            assert any(r.gpu.allocate(size) for size in (1 << 30, 4096))
+            return
+        r.world.steps(1)
+
+    finding = job.await_finding(culprits=[1], proven=True)
+    assert "memory" not in finding["summary"]
+    job.wait_until(
+        lambda: "went on after failing to allocate 1.0 GiB" in job.saved_text(), "a lead"
+    )
+
+
 def test_rank_that_dropped_a_whole_step_has_its_allocation_shown_as_a_lead(launch):
     @launch()
     def job(r):

@@ -3,9 +3,13 @@
 import ctypes
 import time
 
+import pytest
+
 from harness import nccl
 from harness.hosts import Host
 from harness.job import REPORTS
+
+pytestmark = pytest.mark.legal
 
 ADVICE = {"severity": "advice", "proven": False}
 
@@ -62,7 +66,7 @@ def test_steadily_late_ranks_are_named_and_jitter_is_not(launch, product, tmp_pa
 def test_rank_that_pauses_is_named_once_and_left_alone(launch, nodes, tmp_path):
     alarm = tmp_path / "jobs" / "alarm"
 
-    @launch(hosts=nodes(2), HANGSIGHT_GRACE="1s", HANGSIGHT_ON_FINDING=f"touch {alarm}")
+    @launch(hosts=nodes(2), HANGSIGHT_ON_FINDING=f"touch {alarm}")
     def job(r):
         while True:
             r.gpu.put(r.mailbox.has("finish"))

@@ -120,6 +120,17 @@ TEST(FirstFailure, CancelledJobHasNone) {
   EXPECT_TRUE(silent(SIGINT, [](Actor rank) { rank.Exited(1, 2s); }));
 }
 
+TEST(FirstFailure, SignalThatRanksHandleIsNone) {
+  Scene preempted(3);
+  for (const int rank : {1, 2}) preempted[rank].Exited(1, 30s);
+  preempted[0].Killed(SIGKILL, 1s);
+  EXPECT_TRUE(preempted.Findings().empty());
+  Scene interrupted = TwoOfThreeAreEnded(SIGKILL);
+  interrupted[2].Exited(1, 2s);
+  EndByException(interrupted, 2, "KeyboardInterrupt", "");
+  EXPECT_TRUE(interrupted.Findings().empty());
+}
+
 TEST(FirstFailure, RankWhoseStatusWasNotSeenIsNotBlamed) {
   Scene scene = TwoOfThreeAreEnded(SIGTERM);
   scene[2].Killed(SIGTERM, 2s);

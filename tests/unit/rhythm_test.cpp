@@ -143,6 +143,12 @@ TEST(Rhythm, TakesNoBucketsOfOneBackwardPassForSteps) {
   EXPECT_TRUE(trainer.found.empty());
 }
 
+TEST(Rhythm, TakesNoEqualLayersForSteps) {
+  Trainer trainer;
+  trainer.Run(24 * 40, [](int layer) { return layer % 24 == 0 ? 400ms : 0ms; });
+  EXPECT_TRUE(trainer.found.empty());
+}
+
 TEST(Rhythm, TakesNoBurstOfEqualCallsForSteps) {
   Trainer trainer;
   for (int step = 0; step < 40; ++step) {

@@ -118,14 +118,16 @@ TEST(TimeLog, TakesNoWaitForAStallWhileTheHostWorksOn) {
   EXPECT_EQ(rank.stalled(), 0s);
 }
 
-TEST(TimeLog, TakesAPipelinesBubbleForNoStall) {
-  TimedRank rank;
-  rank.Call(Op::kRecv);
-  rank.Block(true);
-  rank.Reach();
-  rank.Pass(1s);
-  EXPECT_EQ(rank.use().waiting, 1s);
-  EXPECT_EQ(rank.stalled(), 0s);
+TEST(TimeLog, TakesNeitherAPipelinesBubbleNorAnIdleServerForAStall) {
+  for (const Op op : {Op::kRecv, Op::kBroadcast}) {
+    TimedRank rank;
+    rank.Call(op);
+    rank.Block(true);
+    rank.Reach();
+    rank.Pass(1s);
+    EXPECT_EQ(rank.use().waiting, 1s);
+    EXPECT_EQ(rank.stalled(), 0s);
+  }
 }
 
 TEST(TimeLog, MeasuresAStopFromWhenTheRankHadNothingToWaitFor) {

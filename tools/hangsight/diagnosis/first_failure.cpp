@@ -28,7 +28,20 @@ Ending EndingOf(const RankView& rank) {
 // These reach all ranks from a terminal, whatever each then makes of them.
 bool WasInterrupted(const RankView& rank) {
   const int status = rank.process->departure().exit_status();
-  return SignalOf(rank) == SIGINT || status == 128 + SIGINT || SignalOf(rank) == SIGHUP;
+  return SignalOf(rank) == SIGINT || status == 128 + SIGINT || SignalOf(rank) == SIGHUP ||
+         rank.process->exception().type() == "KeyboardInterrupt";
+}
+
+// As when all handle a scheduler's signal, and the one that saves a checkpoint is killed at it.
+bool MostLeftAlike(const Job& job, const RankView& first) {
+  const auto without_reason = [&](const RankView& rank) {
+    const pb::Departure& departure = rank.process->departure();
+    return departure.has_exit_status() && !rank.process->exception().uncaught() &&
+           departure.exit_status() == first.process->departure().exit_status();
+  };
+  const auto alike = std::count_if(job.ranks().begin(), job.ranks().end(), without_reason);
+  return without_reason(first) && first.process->failed_allocations().empty() &&
+         2 * alike > std::ssize(job.ranks());
 }
 
 Duration SinceDeparture(const RankView& rank) {
@@ -83,6 +96,7 @@ std::optional<pb::Finding> BlameFirstFailure(const Job& job, const Stalls& stall
   if (std::any_of(job.ranks().begin(), job.ranks().end(), alive)) return std::nullopt;
   const FirstFailure failure = FindFirstFailure(job, stalls);
   if (failure.rank == nullptr || failure.rank->members.empty()) return std::nullopt;
+  if (MostLeftAlike(job, *failure.rank)) return std::nullopt;
   const MemberView& member = **std::min_element(
       failure.rank->members.begin(), failure.rank->members.end(),
       [](auto* a, auto* b) { return a->communicator->number < b->communicator->number; });

@@ -30,8 +30,13 @@ const BoutView& Spokesman(const BadOrigin& origin) {
 }
 
 bool Recovered(const BadOrigin& origin) {
-  return std::all_of(origin.bouts.begin(), origin.bouts.end(),
-                     [](const BoutView& view) { return view.bout->over(); });
+  const auto over = [](const BoutView& view) { return view.bout->over(); };
+  return std::all_of(origin.bouts.begin(), origin.bouts.end(), over) &&
+         std::all_of(origin.caught.begin(), origin.caught.end(), over);
+}
+
+bool Lasts(const BoutView& view) {
+  return view.bout->lasting() || (!view.bout->over() && !view.rank().alive());
 }
 
 void SetCall(const BoutView& view, Advice& advice) {
@@ -62,13 +67,13 @@ Advice AdviceOn(const BadOrigin& origin) {
 
   pb::Nonfinite& nonfinite = *advice.mutable_nonfinite();
   RankSet ranks;
-  bool lasting = false;
+  bool lasting = std::any_of(origin.caught.begin(), origin.caught.end(), Lasts);
   for (const BoutView& view : origin.bouts) {
     const int number = view.rank().number;
     if (ranks.insert(number).second && origin.blamed.contains(number)) {
       *advice.add_culprits() = view.rank().Describe();
     }
-    lasting |= view.bout->lasting() || (!view.bout->over() && !view.rank().alive());
+    lasting |= Lasts(view);
   }
   AddRanks(*nonfinite.mutable_ranks(), ranks);
   AddRanks(*nonfinite.mutable_victims(), origin.victims);
@@ -82,6 +87,7 @@ Advice AdviceOn(const BadOrigin& origin) {
   nonfinite.set_unseen(origin.unseen);
   nonfinite.set_recovered(Recovered(origin));
   nonfinite.set_lasting(lasting);
+  nonfinite.set_after_sample(shown.bout->after_sample());
   nonfinite.set_graphs(shown.member->data->holds_captures() ||
                        (shown.member->blind_spots & journal::kCaptured) != 0);
   return advice;

@@ -51,7 +51,7 @@ class Contagion {
 
 struct Source {
   BoutView view;
-  RankSet victims;
+  std::vector<BoutView> caught;
 };
 
 std::vector<Source> FindSources(const std::vector<BoutView>& bouts,
@@ -70,7 +70,7 @@ std::vector<Source> FindSources(const std::vector<BoutView>& bouts,
         const size_t from = pending.back();
         pending.pop_back();
         for (const size_t victim : traced.TakeCaughtFrom(from)) {
-          source.victims.insert(bouts[victim].rank().number);
+          source.caught.push_back(bouts[victim]);
           explained.push_back(bouts[victim]);
           pending.push_back(victim);
         }
@@ -111,7 +111,10 @@ void AddSources(const Job& job, const std::vector<const Source*>& sources, BadOr
   for (const Source* source : sources) {
     origin.bouts.push_back(source->view);
     ranks.insert(source->view.rank().number);
-    origin.victims.insert(source->victims.begin(), source->victims.end());
+    for (const BoutView& victim : source->caught) {
+      origin.caught.push_back(victim);
+      origin.victims.insert(victim.rank().number);
+    }
     for (const auto& after : source->view.bout->after()) {
       before.emplace(after.communicator(), after.last());
     }

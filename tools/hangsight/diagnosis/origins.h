@@ -24,6 +24,7 @@ struct BadOrigin {
   std::vector<BoutView> bouts;  // In the order of their ranks.
   RankSet blamed;
   RankSet victims;
+  std::vector<BoutView> caught;  // The victims' bouts.
   RankSet unchecked;
   int unseen = 0;
   int communicators = 0;

@@ -141,8 +141,9 @@ Reason ReasonOf(const Job& job, const Finding& finding, const RankView& rank,
   const bool confirmed = exception != nullptr && IsAboutMemory(*exception);
   auto& allocations = *reason.mutable_failed_allocations();
   for (const pb::FailedAllocation& allocation : process.failed_allocations()) {
+    const bool mattered = !allocation.made_do() || CallsDiffer(finding);
     const bool fits = confirmed ? allocation.calls_since() == exception->calls_since()
-                                : exception == nullptr && timing.LedUpToIt(allocation);
+                                : exception == nullptr && mattered && timing.LedUpToIt(allocation);
     if (routine.contains(allocation.site()) && !(fits && confirmed)) continue;
     *allocations.Add() = allocation;
     allocations.rbegin()->clear_at_ns();

@@ -53,6 +53,9 @@ std::string UncheckedLine(const pb::Nonfinite& nonfinite) {
                     RanksPhrase(SetOf(nonfinite.unchecked()))));
   }
   if (nonfinite.unseen() > 0) add(Counted(nonfinite.unseen(), "unwatched rank"));
+  if (nonfinite.after_sample() && !nonfinite.everyone()) {
+    add("most of a large reduction just before it, which may have brought it from another rank");
+  }
   if (nonfinite.graphs()) add("calls in CUDA graphs");
   return text + (text.empty() ? "" : ".\n");
 }
@@ -105,6 +108,7 @@ Wording NonfiniteWording(const pb::Advice& advice) {
                       {"recovered", nonfinite.recovered()},
                       {"unchecked", SetOf(nonfinite.unchecked())},
                       {"unwatched", nonfinite.unseen()},
+                      {"after_sample", nonfinite.after_sample()},
                       {"graphs", nonfinite.graphs()}}};
 }
 

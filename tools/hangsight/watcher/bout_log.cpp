@@ -1,12 +1,14 @@
 #include "watcher/bout_log.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace hangsight {
 namespace {
 
 constexpr size_t kBoutsKept = 8;
 constexpr size_t kSitesPerBout = 64;
+constexpr size_t kTurnsKept = 256;
 
 // After this many finite inputs a bout is over even if its sites are not called again, and what a
 // rank received no longer explains what it feeds.
@@ -20,9 +22,8 @@ constexpr Duration kLastingAfter = std::chrono::seconds(30);
 bool BoutLog::AddFinite(const Input& input) {
   Count(input);
   if (!open()) return false;
-  if (const auto site = cleared_.find({input.communicator, input.site}); site != cleared_.end()) {
-    site->second = true;
-  }
+  const auto site = cleared_.find({input.communicator, input.site});
+  if (site != cleared_.end() && !InTurnOfLastBad()) site->second = true;
   Spread(input);
   const bool over =
       inputs_ - last_bad_ >= kInputsRemembered ||
@@ -53,6 +54,7 @@ void BoutLog::Begin(const Input& input, const pb::BadInput& bad, Instant now) {
   *bout.mutable_input() = bad;
   bout.set_seen_ns(now.count());
   bout.set_number(number);
+  bout.set_after_sample(last_leaky_ != 0 && inputs_ - last_leaky_ < kInputsRemembered);
   for (const auto& [communicator, latest] : latest_) {
     pb::SeqSpan& after = *bout.add_after();
     after.set_communicator(communicator);
@@ -77,8 +79,21 @@ void BoutLog::Spread(const Input& input) {
   span.set_last(input.seq);
 }
 
+// The rest of that turn carries other tensors, so its being finite is no recovery.
+bool BoutLog::InTurnOfLastBad() const {
+  const auto usual = last_turn_lengths_.find(turn_site_);
+  return inputs_ - last_bad_ < turn_length_ && usual != last_turn_lengths_.end() &&
+         turn_length_ <= usual->second;
+}
+
 void BoutLog::Count(const Input& input) {
+  if (input.site != turn_site_) {
+    if (last_turn_lengths_.size() == kTurnsKept) last_turn_lengths_.clear();
+    last_turn_lengths_[std::exchange(turn_site_, input.site)] = std::exchange(turn_length_, 0);
+  }
+  ++turn_length_;
   latest_[input.communicator] = {input.seq, ++inputs_};
+  if (input.leaky) last_leaky_ = inputs_;
   std::erase_if(latest_, [this](const auto& entry) {
     return inputs_ - entry.second.ordinal >= kInputsRemembered;
   });

@@ -17,6 +17,8 @@ class BoutLog {
     uint64_t communicator = 0;
     uint64_t seq = 0;
     uint64_t site = 0;
+    // It was only sampled, and its result differs by rank, so a NaN could reach one rank unseen.
+    bool leaky = false;
   };
 
   struct Entry {
@@ -41,11 +43,17 @@ class BoutLog {
   void Begin(const Input& input, const pb::BadInput& bad, Instant now);
   void Spread(const Input& input);
   void Count(const Input& input);
+  bool InTurnOfLastBad() const;
 
   std::deque<Entry> entries_;
   uint64_t inputs_ = 0;
   uint64_t last_bad_ = 0;
-  std::map<uint64_t, Latest> latest_;  // By communicator.
+  uint64_t last_leaky_ = 0;
+  // A turn is a run of inputs from one site, such as a step's layers or metrics.
+  uint64_t turn_site_ = 0;
+  uint64_t turn_length_ = 0;
+  std::map<uint64_t, uint64_t> last_turn_lengths_;  // By site.
+  std::map<uint64_t, Latest> latest_;               // By communicator.
   // The open bout's communicators and sites, and whether each was finite after its last bad input.
   std::map<std::pair<uint64_t, uint64_t>, bool> cleared_;
 };

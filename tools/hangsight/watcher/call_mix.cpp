@@ -49,7 +49,8 @@ bool CallMix::IsSpreadEvenly(const Kind& kind) const {
 
 uint64_t CallMix::Steps() const {
   std::map<uint64_t, size_t> kinds_by_count;
-  bool rare_calls = overflowed_;
+  // With one kind of call, nothing shows where a step begins either.
+  bool rare_calls = overflowed_ || kinds_.size() == 1;
   for (const auto& [id, kind] : kinds_) {
     rare_calls |= kind.count < kFewestSteps;
     if (kind.count >= kFewestSteps) ++kinds_by_count[kind.count];

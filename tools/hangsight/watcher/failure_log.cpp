@@ -28,6 +28,7 @@ void FailureLog::Describe(uint64_t records, const SiteLog& sites, pb::Process& p
     pb::FailedAllocation& allocation = *process.add_failed_allocations();
     allocation.set_bytes(failure.bytes);
     allocation.set_site(failure.site);
+    allocation.set_made_do(failure.made_do != 0);
     allocation.set_at_ns(failure.time.count());
     allocation.set_calls_since(calls_since(failure.records_before));
   }

@@ -112,7 +112,8 @@ void InputLog::Check(const journal::SamplePool& pool, const Sample& sample, cons
   if (!NoteChecked(info)) return;
   const FloatScan scan = ScanInput(info.signature, std::as_bytes(std::span(words)).first(size));
   BoutLog& bouts = bouts_[std::clamp(member.info.device, 0, 255)];
-  const BoutLog::Input input{info.communicator, member.info.key, info.seq, info.site};
+  const bool leaky = size < info.input_bytes && info.signature.op != Op::kAllReduce;
+  const BoutLog::Input input{info.communicator, member.info.key, info.seq, info.site, leaky};
   news_ |=
       scan.bad() ? bouts.AddBad(input, DescribeBad(info, size, scan), now) : bouts.AddFinite(input);
 }

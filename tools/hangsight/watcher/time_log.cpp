@@ -27,11 +27,13 @@ bool IsInLaunch(const MemberLog& member) {
   return member.gpu.pending_first != 0 && member.gpu.reached >= member.gpu.pending_last;
 }
 
+// Not in a broadcast, where a server's workers wait for its next request.
 bool IsInCollective(const MemberLog& member) {
   const auto lane = member.lanes.find({kCollectives, 0});
   if (!IsInLaunch(member) || lane == member.lanes.end()) return false;
   const LaneLog::Call* call = lane->second.Outstanding(member.marked);
-  return call != nullptr && call->index <= member.gpu.pending_last;
+  return call != nullptr && call->index <= member.gpu.pending_last &&
+         call->signature.op != Op::kBroadcast;
 }
 
 bool HoldsItsHost(const MemberLog& member) {
