@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 // Fresh trouble is watched closely for long enough to prove it, and then at leisure.
 constexpr Duration kAlertTime = 700ms;
 constexpr Duration kFirstLookDelay = 5ms;
-constexpr Duration kCloseInterval = 40ms;
+constexpr Duration kCloseInterval = 25ms;  // Below the shortest tick, so that none is missed.
 constexpr Duration kLeisurelyInterval = 400ms;
 
 constexpr size_t kMaxRemembered = 65536;
