@@ -9,8 +9,6 @@ from harness import nccl
 from harness.hosts import NAMES, add_second_network
 from harness.watching import Stepper, await_leader, key_of, on_cue
 
-pytestmark = pytest.mark.legal
-
 # However slowly a test runs, its own waits are no finding.
 PATIENT = {"HANGSIGHT_WARN_AFTER": "1h"}
 
@@ -53,6 +51,7 @@ def addresses_in_use(job):
     return {end.rsplit(":", 1)[0] for end in ends}
 
 
+@pytest.mark.legal
 @MEETINGS
 def test_watchers_are_killed_one_by_one_and_then_all_at_once(start, nodes, meeting):
     ranks = start(nodes(3), **meeting)
@@ -66,6 +65,7 @@ def test_watchers_are_killed_one_by_one_and_then_all_at_once(start, nodes, meeti
     ranks.assert_unharmed_and_watched()
 
 
+@pytest.mark.legal
 @ROLES
 def test_watcher_is_frozen_and_thawed(start, nodes, role):
     ranks = start(nodes(3))
@@ -102,6 +102,7 @@ def test_fault_is_named_while_the_leader_stays_frozen(launch, nodes, cleanup):
         job.await_finding(host=job.hosts[index], kind="gone", culprits=[culprit])
 
 
+@pytest.mark.legal
 @MEETINGS
 @ROLES
 def test_network_is_cut_and_healed(start, nodes, role, meeting):
