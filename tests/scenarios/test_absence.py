@@ -115,8 +115,12 @@ def test_equal_stacks_fold(launch):
             signal.pause()
         r.world.steps(1)
 
-    finding = job.await_finding(kind="absent", culprits=[1, 2, 4, 5])
-    assert [stacks["ranks"] for stacks in finding["stacks"]] == [[1, 2, 4], [5]]
+    def folds():
+        finding = job.await_finding(kind="absent", culprits=[1, 2, 4, 5])
+        return [stacks["ranks"] for stacks in finding["stacks"]]
+
+    # Stacks that are slow to come are added later.
+    job.wait_until(lambda: folds() == [[1, 2, 4], [5]], "two folded stacks")
 
 
 def test_rank_that_is_stopped_after_making_the_call_is_named(launch):

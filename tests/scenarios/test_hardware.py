@@ -96,8 +96,10 @@ def test_stalled_transport_shows_the_first_asynchronous_error(launch):
 
     job.await_holding()
     job.post("break")
-    assert job.await_finding(kind="transport")["error"]["result"] == nccl.REMOTE_ERROR
-    job.await_text("First error, on rank")
+    # The stall may be printed before a rank has asked for the error.
+    error = job.wait_until(lambda: job.await_finding(kind="transport")["error"], "the error")
+    assert error["result"] == nccl.REMOTE_ERROR
+    assert "First error, on rank" in job.saved_text()
 
 
 def test_calls_grouped_differently(launch):

@@ -97,6 +97,7 @@ def test_peers_with_the_secret_are_dropped_for_bad_messages(target):
     target.assert_unharmed()
 
 
+@pytest.mark.alone
 def test_message_of_the_largest_size_is_read_and_a_larger_one_is_not(target):
     def answered(size):
         # A field that no version knows pads it. Its length takes four bytes.

@@ -82,7 +82,6 @@ def test_pair_disagrees_inside_a_group(launch):
     job.await_text("rank 0 sent 1 x float32 to rank 1, which asked for 3 x float32")
 
 
-@pytest.mark.legal
 def test_mismatch_that_completes_is_reported_and_not_proven(launch):
     @launch(FAKEGPU_MISMATCH="complete")
     def job(r):
