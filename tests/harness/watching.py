@@ -1,7 +1,13 @@
-"""A job that the test steps along, and the state of its watchers."""
+"""Jobs that several tests run, and the state of their watchers."""
 
 import os
 from pathlib import Path
+
+
+def wrong_size(r):
+    r.world.steps(1)
+    r.world.all_reduce(9 if r.rank == 2 else 8)
+    r.world.sync()
 
 
 def on_cue(r):

@@ -4,17 +4,13 @@ import json
 import os
 import signal
 
+from harness.watching import wrong_size
+
 KEEP_INPUT = "cat > part-$$ && mv part-$$ run-$$.json"
 
 
 def inputs(job):
     return [json.loads(file.read_text()) for file in job.leftovers() if file.suffix == ".json"]
-
-
-def wrong_size(r):
-    r.world.steps(1)
-    r.world.all_reduce(9 if r.rank == 2 else 8)
-    r.world.sync()
 
 
 def test_it_runs_once_for_the_whole_job_in_the_jobs_directory_and_environment(launch, nodes):

@@ -10,15 +10,10 @@ import threading
 import pytest
 
 from harness import nccl
+from harness.watching import wrong_size
 
 HASTY = {"HANGSIGHT_GRACE": "1s"}
 STOPPED = "topped the job with status 86: the hang stood for HANGSIGHT_GRACE (1 s).\n"
-
-
-def wrong_size(r):
-    r.world.steps(1)
-    r.world.all_reduce(9 if r.rank == 2 else 8)
-    r.world.sync()
 
 
 def test_verdict_is_saved_and_printed_on_every_node_before_the_ranks_exit(launch, nodes):
