@@ -31,6 +31,9 @@ target_link_libraries(simulated_jobs PUBLIC hangsight_shared nvidia_headers)
 target_include_directories(simulated_jobs PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 
 add_subdirectory(fuzz)
+if(NOT HANGSIGHT_SANITIZER)
+  add_subdirectory(bench)
+endif()
 
 find_package(CLI11 REQUIRED)
 add_executable(property_test

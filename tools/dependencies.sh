@@ -38,9 +38,9 @@ need_packages() {
 }
 
 need_build_packages() {
-  need_packages cmake g++ ninja-build libasio-dev libcli11-dev libdw-dev libgtest-dev \
-    libprotobuf-dev libsodium-dev libspdlog-dev libunwind-dev libxxhash-dev nlohmann-json3-dev \
-    protobuf-compiler
+  need_packages cmake g++ ninja-build libasio-dev libbenchmark-dev libcli11-dev libdw-dev \
+    libgtest-dev libprotobuf-dev libsodium-dev libspdlog-dev libunwind-dev libxxhash-dev \
+    nlohmann-json3-dev protobuf-compiler
 }
 
 # llvm has the program that names the frames in a report.

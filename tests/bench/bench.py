@@ -1,7 +1,8 @@
 """What the benchmarks share."""
 
-import argparse
 import contextlib
+import dataclasses
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -9,19 +10,38 @@ from harness.hosts import cluster
 from harness.product import TESTS, Product
 
 
-def product_and_runs(description):
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--build-dir", default=TESTS.parent / "build")
-    parser.add_argument("--runs", type=int, default=30)
-    options = parser.parse_args()
-    return Product(options.build_dir), options.runs
+@dataclasses.dataclass
+class Bench:
+    product: Product
+    torch_env: Path | None
+    asked_runs: int | None
+
+    def runs(self, usual):
+        return self.asked_runs or usual
+
+    @contextlib.contextmanager
+    def cluster(self, count):
+        """Yields nodes, and a directory for jobs that they all see."""
+        with tempfile.TemporaryDirectory() as scratch:
+            jobs = Path(scratch) / "jobs"
+            jobs.mkdir()
+            with cluster(count, Path(scratch), [TESTS.parent, self.product.build, jobs]) as nodes:
+                yield nodes, jobs
 
 
-@contextlib.contextmanager
-def scratch_cluster(product, count):
-    """Yields nodes, and a directory for jobs that they all see."""
-    with tempfile.TemporaryDirectory() as scratch:
-        jobs = Path(scratch) / "jobs"
-        jobs.mkdir()
-        with cluster(count, Path(scratch), [TESTS.parent, product.build, jobs]) as nodes:
-            yield nodes, jobs
+def heading(text):
+    print(f"\n{text}", flush=True)
+
+
+def figure(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def show(label, values, unit, goal=None):
+    """Prints a median with its spread. `goal` is the most that the median should be."""
+    median = statistics.median(values)
+    line = f"  {label:52}{figure(median):>8} {unit:6}"
+    line += f" {figure(min(values))} to {figure(max(values))}, n={len(values)}"
+    if goal is not None:
+        line += f"; goal {figure(goal)}: {'met' if median <= goal else 'MISSED'}"
+    print(line, flush=True)

@@ -1,9 +1,8 @@
-"""How long after a fault the verdict is printed. `tools/dev bench` runs this."""
+"""How long after a fault the verdict is printed."""
 
-import statistics
 import time
 
-from bench import product_and_runs, scratch_cluster
+from bench import heading, show
 
 from harness.job import Job
 
@@ -37,20 +36,12 @@ def measure(product, directory, nodes, fault):
         job.finish()
 
 
-def main():
-    product, runs = product_and_runs(__doc__)
-    print(f"Fault to verdict on every node: {RANKS} ranks on {NODES} nodes, on fakegpu")
-    with scratch_cluster(product, NODES) as (nodes, jobs):
+def run(bench):
+    heading(f"Fault to verdict on every node: {RANKS} ranks on {NODES} nodes, on fakegpu")
+    with bench.cluster(NODES) as (nodes, jobs):
         for fault in ("mismatch", "death"):
-            times = sorted(
-                1000 * measure(product, jobs / f"{fault}-{run}", nodes, fault)
-                for run in range(runs)
-            )
-            print(
-                f"  {fault:9} median {statistics.median(times):4.0f} ms,"
-                f" best {times[0]:4.0f} ms, worst {times[-1]:4.0f} ms, {len(times)} runs"
-            )
-
-
-if __name__ == "__main__":
-    main()
+            times = [
+                1000 * measure(bench.product, jobs / f"{fault}-{run}", nodes, fault)
+                for run in range(bench.runs(30))
+            ]
+            show(fault, times, "ms", goal=250)

@@ -1,10 +1,9 @@
-"""How long after the network is back a verdict is printed. `tools/dev bench` runs this."""
+"""How long after the network is back a verdict is printed."""
 
 import random
-import statistics
 import time
 
-from bench import product_and_runs, scratch_cluster
+from bench import heading, show
 
 from harness.job import Job
 from harness.watching import Stepper, await_leader, on_cue
@@ -37,22 +36,13 @@ def measure(product, directory, nodes, seconds, cut_leader):
         job.finish()
 
 
-def main():
-    product, runs = product_and_runs(__doc__)
+def run(bench):
     lengths = random.Random(1)
-    print(f"Healed network to verdict on every node: {NODES} ranks on {NODES} nodes, on fakegpu")
+    heading(f"Healed network to verdict on every node: {NODES} ranks on {NODES} nodes, on fakegpu")
     for shortest, longest, share in CUTS:
         times = []
-        for run in range(max(1, round(runs * share))):
-            with scratch_cluster(product, NODES) as (nodes, jobs):
+        for run in range(max(1, round(bench.runs(30) * share))):
+            with bench.cluster(NODES) as (nodes, jobs):
                 seconds = lengths.uniform(shortest, longest)
-                times.append(measure(product, jobs / "0", nodes, seconds, run % 2 == 0))
-        print(
-            f"  cut for {f'{shortest}-{longest} s':8} median {statistics.median(times):.1f} s,"
-            f" best {min(times):.1f} s, worst {max(times):.1f} s, {len(times)} runs",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+                times.append(measure(bench.product, jobs / "0", nodes, seconds, run % 2 == 0))
+        show(f"cut for {shortest} to {longest} s", times, "s", goal=5)
