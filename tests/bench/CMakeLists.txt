@@ -1,2 +1,20 @@
 # What only the benchmarks need is left out of the default build.
 add_custom_target(benchmarks)
+
+# Libraries that do nothing, under NVIDIA's names.
+function(add_empty_library name soversion)
+  add_library(empty_${name} SHARED empty_${name}.cpp)
+  target_link_libraries(empty_${name} PUBLIC nvidia_headers PRIVATE ${ARGN})
+  target_link_options(empty_${name} PRIVATE LINKER:--no-as-needed)
+  set_target_properties(empty_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${soversion}
+    SKIP_BUILD_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/empty)
+endfunction()
+add_empty_library(cuda 1)
+add_empty_library(nccl 2 empty_cuda)
+
+find_package(benchmark REQUIRED)
+add_executable(call_cost EXCLUDE_FROM_ALL call_cost.cpp)
+target_link_libraries(call_cost PRIVATE benchmark::benchmark empty_nccl)
+set_target_properties(call_cost PROPERTIES SKIP_BUILD_RPATH ON
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(benchmarks call_cost)

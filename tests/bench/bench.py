@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import platform
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,9 +17,17 @@ class Bench:
     product: Product
     torch_env: Path | None
     asked_runs: int | None
+    python_directory: Path | None
 
     def runs(self, usual):
         return self.asked_runs or usual
+
+    def pythons(self):
+        """The interpreters whose frames are read, by version; this one if no others are given."""
+        found = self.python_directory.glob("3.*[0-9]/complete") if self.python_directory else []
+        by_minor = sorted((path.parent for path in found), key=lambda path: int(path.suffix[1:]))
+        own = {platform.python_version(): sys.executable}
+        return {path.name: path / "bin/python" for path in by_minor} or own
 
     @contextlib.contextmanager
     def cluster(self, count):

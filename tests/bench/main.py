@@ -19,6 +19,7 @@ def main():
     parser.add_argument("--runs", type=int, help="how often to repeat each measurement")
     parser.add_argument("--build-dir", default=TESTS.parent / "build")
     parser.add_argument("--torch-env", type=Path, help="a virtual environment with PyTorch")
+    parser.add_argument("--pythons", type=Path, help="a directory with a Python of each version")
     options = parser.parse_args()
     for name in options.names:
         if name not in known:
@@ -26,7 +27,7 @@ def main():
     if options.runs is not None and options.runs < 1:
         parser.error(f"--runs must be at least 1, not {options.runs}")
 
-    bench = Bench(Product(options.build_dir), options.torch_env, options.runs)
+    bench = Bench(Product(options.build_dir), options.torch_env, options.runs, options.pythons)
     for name in options.names or known:
         importlib.import_module(f"bench_{name}").run(bench)
 

@@ -1,0 +1,62 @@
+// A CUDA driver whose GPUs have always finished, with the calls that GPU marks need.
+
+#include <cuda.h>
+
+#include <cstdint>
+
+namespace {
+
+// No handle is ever followed.
+template <typename Handle>
+Handle AnyHandle() {
+  return reinterpret_cast<Handle>(uintptr_t{64});
+}
+
+template <typename Value>
+CUresult Answer(Value* to, Value value) {
+  *to = value;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+#define EMPTY_DRIVER_CALL(name, ...) \
+  CUresult name(__VA_ARGS__) {       \
+    return CUDA_SUCCESS;             \
+  }
+
+extern "C" {
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return Answer(device, ordinal);
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return Answer(device, 0);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned int*, int* active) {
+  return Answer(active, 1);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+  return Answer(context, AnyHandle<CUcontext>());
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned int) {
+  return Answer(event, AnyHandle<CUevent>());
+}
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  return Answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+EMPTY_DRIVER_CALL(cuDevicePrimaryCtxRelease, CUdevice)
+EMPTY_DRIVER_CALL(cuCtxPushCurrent, CUcontext)
+EMPTY_DRIVER_CALL(cuCtxPopCurrent, CUcontext*)
+EMPTY_DRIVER_CALL(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode*)
+EMPTY_DRIVER_CALL(cuEventRecord, CUevent, CUstream)
+EMPTY_DRIVER_CALL(cuEventQuery, CUevent)
+EMPTY_DRIVER_CALL(cuEventDestroy, CUevent)
+
+}  // extern "C"
