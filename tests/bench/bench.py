@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import platform
 import statistics
 import sys
@@ -28,6 +29,12 @@ class Bench:
         by_minor = sorted((path.parent for path in found), key=lambda path: int(path.suffix[1:]))
         own = {platform.python_version(): sys.executable}
         return {path.name: path / "bin/python" for path in by_minor} or own
+
+    @functools.cached_property
+    def torch_python(self):
+        if self.torch_env is None:
+            sys.exit("this benchmark needs --torch-env, which tools/dev bench passes")
+        return self.product.torch_python(self.torch_env)
 
     @contextlib.contextmanager
     def cluster(self, count):

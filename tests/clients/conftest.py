@@ -1,4 +1,3 @@
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,11 +15,7 @@ def torch_env(request):
 
 @pytest.fixture(scope="session")
 def torch_python(torch_env, product):
-    """A Python whose PyTorch loads the stand-ins in place of NVIDIA's libraries."""
-    overlay = product.build / "torch"
-    script = TESTS.parent / "tools/fakegpu/overlay.py"
-    subprocess.run([torch_env / "bin/python", script, product.stand_ins, overlay], check=True)
-    return overlay / "bin/python"
+    return product.torch_python(torch_env)
 
 
 @pytest.fixture

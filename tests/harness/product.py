@@ -46,6 +46,13 @@ class Product:
             return libraries
         return f"{self.sanitizer.preload}:{libraries}" if libraries else self.sanitizer.preload
 
+    def torch_python(self, torch_env):
+        """A Python whose PyTorch loads the stand-ins in place of NVIDIA's libraries."""
+        overlay = self.build / "torch"
+        script = TESTS.parent / "tools/fakegpu/overlay.py"
+        subprocess.run([torch_env / "bin/python", script, self.stand_ins, overlay], check=True)
+        return overlay / "bin/python"
+
     def with_watcher_prelude(self, directory, shell):
         """A copy of the library whose watcher runs some shell first."""
         wrapper = directory / "hangsight"
