@@ -33,13 +33,13 @@ TEST(Admission, CountsFollowTheDescriptorLimit) {
     return std::array{RoomFor(limit, stranger), RoomFor(limit, visitor), RoomFor(limit, watcher)};
   };
   using Counts = std::array<size_t, 3>;
-  EXPECT_EQ(room(kManyDescriptors), (Counts{256, 32, 16384}));
+  EXPECT_EQ(room(kManyDescriptors), (Counts{4096, 32, 16384}));
   EXPECT_EQ(room(1024), (Counts{256, 32, 768}));
   EXPECT_EQ(room(64), (Counts{16, 4, 32}));
 }
 
 TEST(Admission, FloodPushesOutOnlyItsOwn) {
-  Admission admission(kManyDescriptors);
+  Admission admission(1024);
   admission.AddStranger(1, kFriend, kArrival);
   LinkId oldest = 2;
   for (LinkId link = 2; link < 1000; ++link) {

@@ -4,8 +4,8 @@
 
 namespace hangsight {
 
-Acceptor::Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection)
-    : loop_(loop), listener_(listener), on_connection_(std::move(on_connection)) {
+Acceptor::Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection, size_t batch)
+    : loop_(loop), listener_(listener), on_connection_(std::move(on_connection)), batch_(batch) {
   Await();
 }
 
@@ -28,9 +28,7 @@ void Acceptor::Drain() {
 }
 
 bool Acceptor::TakeBatch() {
-  // A flood of connections must not starve the loop, nor those that were accepted before it.
-  constexpr int kBatch = 16;
-  for (int i = 0; i < kBatch; ++i) {
+  for (size_t i = 0; i < batch_; ++i) {
     const int fd = accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
       on_connection_(fd);

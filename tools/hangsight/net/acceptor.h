@@ -10,8 +10,9 @@ namespace hangsight {
 // Hands each connection on a listening socket to a callback, which takes its descriptor over.
 class Acceptor {
  public:
-  // Takes `listener` over.
-  Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection);
+  // Takes `listener` over. It accepts `batch` in each turn of the loop, so that a flood starves
+  // neither the loop nor the connections that came before it.
+  Acceptor(Loop& loop, int listener, std::function<void(int)> on_connection, size_t batch = 16);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
   ~Acceptor();
@@ -27,6 +28,7 @@ class Acceptor {
   Loop& loop_;
   const int listener_;
   const std::function<void(int)> on_connection_;
+  const size_t batch_;
   Subscription next_;
 };
 

@@ -5,7 +5,6 @@
 
 #include <asio/generic/stream_protocol.hpp>
 #include <asio/io_context.hpp>
-#include <asio/read.hpp>
 #include <asio/write.hpp>
 #include <deque>
 
@@ -16,6 +15,9 @@ namespace hangsight {
 
 using Protocol = asio::generic::stream_protocol;
 using Role = Handshake::Role;
+
+constexpr size_t kUsualRead = 4 << 10;
+constexpr size_t kBulkRead = 64 << 10;
 
 // After the greetings, each message is its sealed length and then its sealed body.
 class Link::Connection : public std::enable_shared_from_this<Connection> {
@@ -69,7 +71,7 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  using Step = void (Connection::*)();
+  using Step = void (Connection::*)(std::string_view);
 
   void Greet() {
     if (closed_) return;
@@ -81,48 +83,69 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
       return Fail(std::errc::permission_denied);
     }
     if (role_ == Role::kClient) Write(handshake_.Greeting());
-    Read(Handshake::kGreetingBytes, &Connection::OnGreeting);
+    Expect(Handshake::kGreetingBytes, &Connection::OnGreeting);
+    Read();
   }
 
-  void OnGreeting() {
-    cipher_ = handshake_.Accept(inbox_);
+  void OnGreeting(std::string_view greeting) {
+    cipher_ = handshake_.Accept(greeting);
     if (!cipher_) return Fail(std::errc::permission_denied);
     deadline_ = nullptr;
     if (role_ == Role::kServer) Write(handshake_.Greeting());
     for (std::string& message : std::exchange(early_, {})) Send(std::move(message));
     handlers_.on_open();
-    ReadLength();
+    ExpectLength();
   }
 
-  void ReadLength() { Read(sizeof(uint32_t) + Cipher::kOverhead, &Connection::OnLength); }
+  void ExpectLength() { Expect(sizeof(uint32_t) + Cipher::kOverhead, &Connection::OnLength); }
 
-  void OnLength() {
-    const auto plain = cipher_->Open(inbox_);
+  void OnLength(std::string_view sealed) {
+    const auto plain = cipher_->Open(sealed);
     if (!plain) return Fail(std::errc::bad_message);
     uint32_t length = 0;
     std::memcpy(&length, plain->data(), sizeof length);
     if (le32toh(length) > kMaxMessageBytes) return Fail(std::errc::message_size);
-    Read(le32toh(length) + Cipher::kOverhead, &Connection::OnBody);
+    Expect(le32toh(length) + Cipher::kOverhead, &Connection::OnBody);
   }
 
-  void OnBody() {
-    const auto plain = cipher_->Open(std::exchange(inbox_, {}));
+  void OnBody(std::string_view sealed) {
+    const auto plain = cipher_->Open(sealed);
     if (!plain) return Fail(std::errc::bad_message);
     if (!released_) handlers_.on_message(*plain);
-    ReadLength();
+    ExpectLength();
   }
 
-  void Read(size_t size, Step next) {
-    if (closed_) return;
-    inbox_.clear();
-    // It grows as bytes arrive, so that announcing a length takes no memory.
-    asio::async_read(
-        socket_, asio::dynamic_buffer(inbox_, size),
-        [self = shared_from_this(), next](std::error_code error, size_t) {
+  void Expect(size_t size, Step next) {
+    expected_ = size;
+    next_ = next;
+  }
+
+  // One system call takes whatever has come, be it several messages.
+  void Read() {
+    // The room grows as bytes arrive, so that announcing a length takes next to no memory.
+    const size_t room = std::clamp(expected_, kUsualRead, std::max(kBulkRead, 2 * received_));
+    inbox_.resize(room);
+    if (room == kUsualRead) inbox_.shrink_to_fit();
+    socket_.async_read_some(
+        asio::buffer(inbox_) + received_,
+        [self = shared_from_this()](std::error_code error, size_t size) {
           if (self->closed_) return;
-          if (!error) return (*self.*next)();
+          if (!error) return self->OnBytes(size);
           self->Fail(self->cipher_ ? std::errc::connection_reset : std::errc::permission_denied);
         });
+  }
+
+  void OnBytes(size_t size) {
+    std::string_view unread(inbox_.data(), received_ + size);
+    while (!closed_ && unread.size() >= expected_) {
+      const std::string_view piece = unread.substr(0, expected_);
+      unread.remove_prefix(expected_);
+      (this->*next_)(piece);
+    }
+    if (closed_) return;
+    received_ = unread.size();
+    if (unread.data() != inbox_.data()) std::memmove(inbox_.data(), unread.data(), received_);
+    Read();
   }
 
   void Write(std::string bytes) {
@@ -162,7 +185,10 @@ class Link::Connection : public std::enable_shared_from_this<Connection> {
   std::optional<Cipher> cipher_;
   const Handlers handlers_;
   Subscription deadline_;
-  std::string inbox_;
+  std::vector<char> inbox_;
+  size_t received_ = 0;  // How much of it is filled.
+  size_t expected_ = 0;
+  Step next_ = nullptr;
   std::vector<std::string> early_;
   std::deque<std::string> outbox_;
   size_t queued_bytes_ = 0;

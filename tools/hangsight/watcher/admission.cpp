@@ -6,7 +6,7 @@ namespace hangsight {
 namespace {
 
 constexpr size_t kMaxLinks = 16384;
-constexpr size_t kMaxStrangers = 256;
+constexpr size_t kMaxStrangers = 4096;  // All the nodes of a job dial one stamp at once.
 constexpr size_t kMaxVisitors = 32;
 constexpr size_t kDescriptorsKept = 256;
 

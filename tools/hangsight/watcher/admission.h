@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -25,6 +26,9 @@ class Admission {
   // These return a link that must be closed to make room, which can be the new one.
   std::optional<LinkId> AddStranger(LinkId link, const Contact& source, Instant now);
   std::optional<LinkId> MakeVisitor(LinkId link, Instant now);
+
+  // How many to accept at once, so that each has some turns to speak before others push it out.
+  size_t batch() const { return std::max<size_t>(max_strangers_ / 8, 16); }
 
   void MakeWatcher(LinkId link);
   void Remove(LinkId link);

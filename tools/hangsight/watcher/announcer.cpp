@@ -12,6 +12,7 @@
 #include "report/saved.h"
 #include "report/text.h"
 #include "report/words.h"
+#include "watcher/bulletin.h"
 
 namespace hangsight {
 namespace {
@@ -32,29 +33,6 @@ std::string Details(const Announcer::Origin& origin, const pb::Report& report,
   return fmt::format("  Details: hangsight dump {}   (on {})\n",
                      ShellQuoted(JobDirectory(origin.directory, report).string()),
                      Printable(origin.host));
-}
-
-std::string Verdict(const pb::Report& report, const std::string& details) {
-  std::vector<const Finding*> open;
-  for (const Finding& finding : report.findings()) {
-    if (!finding.resolved()) open.push_back(&finding);
-  }
-  // Launchers show only the first line, which has to be why the job ended.
-  std::stable_partition(open.begin(), open.end(), [](auto* one) { return !one->completed(); });
-  for (const pb::Action& action : report.actions()) {
-    if (action.targets().empty()) continue;
-    std::stable_partition(open.begin(), open.end(),
-                          [&](const Finding* one) { return one->id() == action.finding(); });
-  }
-  std::string text;
-  for (const Finding* one : open) text += text.empty() ? FindingText(*one) : Headline(*one);
-  if (text.empty()) return text;
-  // A NaN that the job never got over is likely to be why a rank left.
-  const auto nan = std::find_if(report.advice().begin(), report.advice().end(), [](auto& advice) {
-    return advice.has_nonfinite() && !advice.nonfinite().recovered();
-  });
-  if (nan != report.advice().end()) text += AdviceText(*nan);
-  return text + ActionsTakenText(report) + details;
 }
 
 }  // namespace
@@ -91,34 +69,75 @@ void Announcer::PrintAll(const std::string& save_error) {
   impatience_ = nullptr;
   for (const auto& [id, report] : std::exchange(unprinted_, {})) {
     const std::string details = Details(origin_, report, save_error);
-    ProcessSet processes;
-    for (const pb::Rank& rank : report.ranks()) {
-      if (rank.node() == origin_.node) processes.insert(rank.process());
-    }
-    const std::string verdict = PrintableLines(Verdict(report, details));
-    console_.SetVerdict(id, verdict);
-    console_.Print(NewsIn(report, details), std::move(processes));
-    announced_(report, verdict);
+    Publish(report, NewsIn(report, details), VerdictOf(report), details);
   }
+}
+
+void Announcer::OnBulletin(const pb::Bulletin& bulletin) {
+  const pb::Report& outline = bulletin.outline();
+  if (bulletin.headlines_size() != outline.findings_size() ||
+      bulletin.action_lines_size() != outline.actions_size()) {
+    return;
+  }
+  // An earlier version that is still being saved must not have the last word.
+  if (unprinted_.contains(outline.id())) PrintAll("");
+  const std::string details = Details({0, bulletin.kept_on(), origin_.directory}, outline, "");
+  Publish(outline, PrintableLines(NewsIn(bulletin, details)), bulletin.verdict(), details);
+}
+
+void Announcer::Publish(const pb::Report& report, const std::string& news,
+                        const std::string& verdict, const std::string& details) {
+  ProcessSet processes;
+  for (const pb::Rank& rank : report.ranks()) {
+    if (rank.node() == origin_.node) processes.insert(rank.process());
+  }
+  const std::string complete = verdict.empty() ? verdict : PrintableLines(verdict + details);
+  console_.SetVerdict(report.id(), complete);
+  console_.Print(news, std::move(processes));
+  announced_(report, complete);
+}
+
+std::optional<bool> Announcer::TakeNews(const pb::Report& report, const Finding& finding) {
+  uint32_t& printed = news_printed_[HashOf(report.id(), finding.id())];
+  if (printed >= finding.news_count()) return std::nullopt;
+  const bool first = std::exchange(printed, finding.news_count()) == 0;
+  return !finding.resolved() && (first || finding.news() == Finding::REPORT);
+}
+
+bool Announcer::TakeNews(const pb::Report& report, const pb::Action& action) {
+  return actions_printed_.insert(HashOf(report.id(), action.id())).second;
+}
+
+std::string Announcer::NewsIn(const pb::Bulletin& bulletin, const std::string& details) {
+  const pb::Report& outline = bulletin.outline();
+  std::string text;
+  bool reported = false;
+  for (int i = 0; i < outline.findings_size(); ++i) {
+    const std::optional<bool> in_full = TakeNews(outline, outline.findings(i));
+    if (in_full) text += bulletin.headlines(i);
+    reported |= in_full.value_or(false);
+  }
+  for (int i = 0; i < outline.actions_size(); ++i) {
+    if (!TakeNews(outline, outline.actions(i))) continue;
+    const pb::Bulletin::Line& line = bulletin.action_lines(i);
+    text += text.empty() ? line.alone() : line.under_finding();
+  }
+  return reported ? text + details : text;
 }
 
 std::string Announcer::NewsIn(const pb::Report& report, const std::string& details) {
   std::string text;
   bool reported = false;
   for (const Finding& finding : report.findings()) {
-    uint32_t& printed = news_printed_[HashOf(report.id(), finding.id())];
-    if (printed >= finding.news_count()) continue;
-    const bool first = std::exchange(printed, finding.news_count()) == 0;
-    const bool in_full = !finding.resolved() && (first || finding.news() == Finding::REPORT);
+    const std::optional<bool> in_full = TakeNews(report, finding);
+    if (!in_full) continue;
     const bool ours = finding.speaker() == origin_.node;
-    text += in_full && ours ? FindingText(finding) : Headline(finding);
-    reported |= in_full;
+    text += *in_full && ours ? FindingText(finding) : Headline(finding);
+    reported |= *in_full;
   }
   for (const pb::Action& action : report.actions()) {
     const bool ours = !action.targets().empty() || action.speaker() == origin_.node;
-    if (actions_printed_.insert(HashOf(report.id(), action.id())).second && ours) {
-      text += ActionLine(action, /*alone=*/text.empty());
-    }
+    if (TakeNews(report, action) && ours) text += ActionLine(action, /*alone=*/text.empty());
   }
   for (const pb::Advice& advice : report.advice()) {
     uint32_t& printed = news_printed_[HashOf(report.id(), advice.id())];

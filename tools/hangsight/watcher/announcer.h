@@ -3,12 +3,13 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
-#include "model/report.pb.h"
 #include "net/loop.h"
 #include "watcher/console.h"
+#include "watcher/wire.pb.h"
 
 namespace hangsight {
 
@@ -32,12 +33,21 @@ class Announcer {
 
   void OnReport(const pb::Report& report);
 
+  // Other nodes save its report.
+  void OnBulletin(const pb::Bulletin& bulletin);
+
   bool busy() const { return saving_; }
 
  private:
   void SaveNext();
   void PrintAll(const std::string& save_error);
+  void Publish(const pb::Report& report, const std::string& news, const std::string& verdict,
+               const std::string& details);
+  // Nothing if its news has been printed, and otherwise whether that is a whole report.
+  std::optional<bool> TakeNews(const pb::Report& report, const pb::Finding& finding);
+  bool TakeNews(const pb::Report& report, const pb::Action& action);
   std::string NewsIn(const pb::Report& report, const std::string& details);
+  std::string NewsIn(const pb::Bulletin& bulletin, const std::string& details);
 
   Loop& loop_;
   const Origin origin_;

@@ -1,5 +1,7 @@
 #include "watcher/follower.h"
 
+#include "watcher/arena.h"
+
 namespace hangsight {
 namespace {
 
@@ -18,12 +20,39 @@ FocusMap LastCollectives(ProcessLog& log) {
   return focus;
 }
 
-bool Continues(const pb::Report& report, const pb::Report& earlier) {
+// The latest of the calls that are asked for, as far as the budget goes.
+FocusMap ShareOf(const pb::Pull& pull, const FocusMap& asked, ProcessLog& log) {
+  constexpr uint64_t kLeastShare = 8;
+  FocusMap share;
+  for (const auto& [serial, member] : log.members()) {
+    const uint64_t most =
+        std::max<uint64_t>(pull.budget() / std::max(member.info.size, 1), kLeastShare);
+    for (const auto& [key, lane] : member.lanes) {
+      const auto ranges = asked.find(member.ChannelOf(key));
+      if (ranges == asked.end()) continue;
+      for (const SeqRange& range : ranges->second) {
+        const uint64_t last = std::min(range.last, lane.made());
+        share[ranges->first].push_back(
+            {std::max(range.first, last - std::min(last, most) + 1), last});
+      }
+    }
+  }
+  for (const pb::Focus& calls : pull.focus()) {
+    if (std::count(calls.witnesses().begin(), calls.witnesses().end(), log.id()) > 0) {
+      share[Channel::Of(calls.channel())].push_back({calls.first(), calls.last()});
+    }
+  }
+  return share;
+}
+
+// `node` is the only one that `report` has the ranks of, if it is not whole.
+bool Continues(const pb::Report& report, std::optional<uint64_t> node, const pb::Report& earlier) {
   if (report.id() == earlier.id()) return true;
   std::set<uint64_t> processes;
   for (const pb::Rank& rank : report.ranks()) processes.insert(rank.process());
-  return std::all_of(earlier.ranks().begin(), earlier.ranks().end(),
-                     [&](const pb::Rank& rank) { return processes.contains(rank.process()); });
+  return std::all_of(earlier.ranks().begin(), earlier.ranks().end(), [&](const pb::Rank& rank) {
+    return processes.contains(rank.process()) || (node && rank.node() != *node);
+  });
 }
 
 }  // namespace
@@ -41,6 +70,7 @@ void Follower::Attach(Instant now) {
   message.mutable_attach();
   send_(message);
   for (const KeptReport& kept : reports_) {
+    if (!kept.whole) continue;
     *message.mutable_report() = kept.latest;
     send_(message);
   }
@@ -50,6 +80,7 @@ void Follower::Attach(Instant now) {
   }
   wills_.ForEach(0, now, [this](pb::Node will) { SendWill(std::move(will)); });
   digester_.StartOver(logs_);
+  digested_at_.reset();
   Tick(now);
 }
 
@@ -73,10 +104,13 @@ void Follower::Tick(Instant now) {
     annotate_(everything, will);
     wills_.Add(will, now);
     SendWill(std::move(will));
+    digested_at_.reset();
   }
   departed_ = std::move(departed);
 
+  if (digested_at_ && now - *digested_at_ < digest_interval_) return;
   if (auto digest = digester_.Next(logs_, now)) {
+    digested_at_ = now;
     pb::Message message;
     *message.mutable_digest() = std::move(*digest);
     send_(message);
@@ -88,24 +122,40 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   for (const pb::Focus& calls : pull.focus()) {
     focus[Channel::Of(calls.channel())].push_back({calls.first(), calls.last()});
   }
-  pb::Message message;
+  Arena arena(Arena::Use::kMessage);
+  auto& message = arena.Make<pb::Message>();
   message.mutable_pull_reply()->set_round(pull.round());
   pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
   node.set_now_ns(now.count());
-  for (const ProcessLog& log : logs_) log.Describe(focus, pull.details(), *node.add_processes());
+  for (ProcessLog& log : logs_) {
+    log.Describe(pull.budget() == 0 ? focus : ShareOf(pull, focus, log), pull.details(),
+                 *node.add_processes());
+  }
   annotate_(pull, node);
   send_(message);
 }
 
-std::vector<pb::Report> Follower::Keep(const pb::Report& report) {
-  const auto other = [&](const KeptReport& kept) { return !Continues(report, kept.latest); };
+std::vector<pb::Bulletin> Follower::Keep(const pb::Bulletin& bulletin) {
+  std::vector<pb::Bulletin> shown;
+  // The name stays, since it is where another node saves the report.
+  for (const pb::Report& outline : Keep(bulletin.outline(), /*whole=*/false)) {
+    shown.emplace_back(bulletin).mutable_outline()->set_id(outline.id());
+  }
+  return shown;
+}
+
+std::vector<pb::Report> Follower::Keep(const pb::Report& report, bool whole) {
+  const auto node = whole ? std::nullopt : std::optional(identity_.id());
+  const auto other = [&](const KeptReport& kept) { return !Continues(report, node, kept.latest); };
   auto continued = std::stable_partition(reports_.begin(), reports_.end(), other);
   if (continued == reports_.end()) {
-    continued = reports_.insert(continued, {{}, report.id(), report.name(), report.found_at_ms()});
+    continued =
+        reports_.insert(continued, {{}, whole, report.id(), report.name(), report.found_at_ms()});
   }
   std::vector<pb::Report> shown;
   for (; continued != reports_.end(); ++continued) {
     pb::Report& copy = shown.emplace_back(continued->latest = report);
+    continued->whole = whole;
     copy.set_id(continued->id);
     copy.set_name(continued->name);
     copy.set_found_at_ms(continued->found_at_ms);

@@ -29,17 +29,22 @@ class Follower {
   void Tick(Instant now);
   void OnPull(const pb::Pull& pull, Instant now);
 
+  // The least time between digests. A departure is told at once all the same.
+  void set_digest_interval(Duration interval) { digest_interval_ = interval; }
+
   // Kept for the next leader.
   void Keep(const pb::Snapshot& roster) { roster_ = roster; }
   void Keep(const pb::Node& will, Instant now) { wills_.Add(will, now); }
 
   // Also returns it as this node should show it. Reports that were made apart merge when their
   // leaders meet, and the result takes the id and name of each that the user has been shown here.
-  std::vector<pb::Report> Keep(const pb::Report& report);
+  std::vector<pb::Report> Keep(const pb::Report& report) { return Keep(report, /*whole=*/true); }
+  std::vector<pb::Bulletin> Keep(const pb::Bulletin& bulletin);
 
  private:
   struct KeptReport {
     pb::Report latest;
+    bool whole = false;  // Otherwise it is a bulletin's outline, of no use to a leader.
     // Of the first revision.
     uint64_t id = 0;
     std::string name;
@@ -47,12 +52,15 @@ class Follower {
   };
 
   void SendWill(pb::Node will);
+  std::vector<pb::Report> Keep(const pb::Report& report, bool whole);
 
   const pb::Node identity_;
   std::list<ProcessLog>& logs_;
   const Send send_;
   const Annotate annotate_;
   Digester digester_;
+  Duration digest_interval_{};
+  std::optional<Instant> digested_at_;
   Wills wills_;
   pb::Snapshot roster_;
   std::set<uint64_t> departed_;

@@ -7,12 +7,17 @@
 #include "diagnosis/divergence.h"
 #include "diagnosis/nonfinite.h"
 #include "model/findings.h"
+#include "watcher/bulletin.h"
+#include "watcher/crowd.h"
 
 namespace hangsight {
 namespace {
 
 // Nodes that take longer count as unseen in that snapshot.
 constexpr Duration kRoundTime = std::chrono::seconds(1);
+
+// The calls that a crowd sends in one snapshot, besides the usual ones.
+constexpr int kFocusBudget = 1 << 19;
 
 bool HasRankOn(const pb::Report& report, uint64_t node) {
   return std::any_of(report.ranks().begin(), report.ranks().end(),
@@ -24,11 +29,32 @@ bool AnyoneAlive(const pb::Report& report) {
                      [](const pb::Rank& rank) { return !rank.has_departure(); });
 }
 
-// A new finding gets all the history that there is, to find where the ranks diverged.
-void AskAbout(const pb::Finding& finding, bool is_new, pb::Pull& pull) {
+// A few processes from each side of a finding.
+void AddWitnesses(const pb::Report& report, const pb::Finding& finding, pb::Focus& focus) {
+  constexpr int kSides = 4;
+  constexpr int kOfEachSide = 16;
+  std::set<int> chosen;
+  for (int side = 0; side < std::min(finding.groups_size(), kSides); ++side) {
+    const auto& ranks = finding.groups(side).ranks();
+    for (int i = 0; i < ranks.size(); i += ranks.size() / kOfEachSide + 1) chosen.insert(ranks[i]);
+  }
+  for (const pb::Rank& rank : report.ranks()) {
+    if (chosen.contains(rank.number())) focus.add_witnesses(rank.process());
+  }
+}
+
+// A new finding gets all the history that there is, to find where the ranks diverged. In a crowd,
+// only some give all of it.
+void AskAbout(const pb::Report& report, const pb::Finding& finding, bool is_new, bool crowd,
+              pb::Pull& pull) {
   constexpr uint64_t kSurroundings = 64;
   pb::Focus& focus = *pull.add_focus() = CallsUpTo(finding.channel(), finding.seq());
   if (MayHaveDiverged(finding)) {
+    if (crowd) {
+      pb::Focus& call = *pull.add_focus() = focus;
+      call.set_first(finding.seq());
+      AddWitnesses(report, finding, focus);
+    }
     if (!is_new) focus.set_first(finding.seq() - std::min(finding.seq(), kSurroundings));
     focus.set_last(finding.seq() + kSurroundings);
   } else if (!finding.at_or_before()) {
@@ -54,12 +80,12 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (message.has_timing()) OnTiming(message.timing(), now);
   if (message.has_query()) {
     queries_.emplace_back(link, message.query());
-    suspicion_.Look();
+    suspicion_.Hurry();
   }
   const pb::PullReply& reply = message.pull_reply();
   if (round_ && reply.round() == round_->number && round_->awaited.erase(link) > 0) {
     follower->second.node = reply.node().id();
-    *round_->snapshot.add_nodes() = reply.node();
+    *round_->snapshot->add_nodes() = reply.node();
     round_->last_reply_at = now;
     if (round_->awaited.empty()) EndRound(now);
   }
@@ -72,25 +98,34 @@ void Leader::OnFollowerLost(LinkId link, Instant now) {
 }
 
 void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
-  for (const LinkId link : successors) {
-    const auto follower = followers_.find(link);
-    if (follower != followers_.end()) Brief(link, follower->second, now);
-  }
-  if (round_ && now - round_->started_at >= kRoundTime) EndRound(now);
+  if (round_ && RoundIsOverdue(now)) EndRound(now);
   if (stragglers_.Assess(now)) suspicion_.Look();
   if (pauses_.Assess(now)) suspicion_.Look();
   if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
+  Brief(successors, now);
 }
 
-void Leader::Brief(LinkId link, Follower& successor, Instant now) {
-  pb::Message message;
-  wills_.ForEach(std::exchange(successor.wills_sent, wills_.added()), now, [&](auto will) {
-    *message.mutable_will() = std::move(will);
-    send_(link, message);
-  });
-  if (std::exchange(successor.roster_sent, roster_.revision()) == roster_.revision()) return;
-  *message.mutable_roster() = roster_.Describe();
-  send_(link, message);
+// A crowd's replies take a while to read, so the round goes on for as long as they keep coming.
+bool Leader::RoundIsOverdue(Instant now) const {
+  return now - round_->last_reply_at >= kRoundTime ||
+         now - round_->started_at >= kRoundTime + 16 * DigestInterval(followers_.size());
+}
+
+void Leader::Brief(const std::vector<LinkId>& successors, Instant now) {
+  pb::Message roster;
+  for (const LinkId link : successors) {
+    const auto follower = followers_.find(link);
+    if (follower == followers_.end()) continue;
+    Follower& successor = follower->second;
+    wills_.ForEach(std::exchange(successor.wills_sent, wills_.added()), now, [&](auto will) {
+      pb::Message message;
+      *message.mutable_will() = std::move(will);
+      send_(link, message);
+    });
+    if (std::exchange(successor.roster_sent, roster_.revision()) == roster_.revision()) continue;
+    if (!roster.has_roster()) *roster.mutable_roster() = roster_.Describe();
+    send_(link, roster);
+  }
 }
 
 Suspicion::Interest Leader::interest() const {
@@ -119,16 +154,20 @@ void Leader::BeginRound(Instant now) {
                  .queries = std::exchange(queries_, {})};
   pb::Message message;
   pb::Pull& pull = *message.mutable_pull();
+  const bool crowd = IsCrowd(followers_.size());
   pull.set_round(round_->number);
   pull.set_details(suspicion_.alert(now));
   for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
   for (const History& history : tracker_.histories()) {
     if (history.countdown().running()) pull.set_writes(true);
-    for (const History::Held& held : history.held()) AskAbout(held.finding, true, pull);
-    for (const pb::Finding& finding : history.report().findings()) {
-      if (MayChange(finding) || HasPendingSite(finding)) AskAbout(finding, false, pull);
+    const pb::Report& report = history.report();
+    for (const auto& held : history.held()) AskAbout(report, held.finding, true, crowd, pull);
+    for (const pb::Finding& finding : report.findings()) {
+      if (MayChange(finding) || HasPendingSite(finding))
+        AskAbout(report, finding, false, crowd, pull);
     }
   }
+  if (crowd) pull.set_budget(kFocusBudget / (pull.focus_size() + 1) + 1);
   for (const auto& [link, follower] : followers_) {
     round_->awaited.insert(link);
     send_(link, message);
@@ -137,11 +176,13 @@ void Leader::BeginRound(Instant now) {
 
 void Leader::EndRound(Instant now) {
   Round round = *std::exchange(round_, std::nullopt);
-  round.snapshot.set_skew_ns((round.last_reply_at - round.started_at).count());
+  suspicion_.RestUntil(now + RestBetweenPulls(followers_.size()));
+  pb::Snapshot& snapshot = *round.snapshot;
+  snapshot.set_skew_ns((round.last_reply_at - round.started_at).count());
   // A node's own word comes first, and counts.
-  wills_.ForEach(0, now, [&](pb::Node will) { *round.snapshot.add_nodes() = std::move(will); });
-  roster_.Compare(round.snapshot, now);
-  const auto jobs = SplitIntoJobs(round.snapshot);
+  wills_.ForEach(0, now, [&](pb::Node will) { *snapshot.add_nodes() = std::move(will); });
+  roster_.Compare(snapshot, now);
+  const auto jobs = SplitIntoJobs(snapshot);
   tracker_.Update(jobs, now, std::bind_front(&Leader::Advise, this));
   SendReports();
   for (const auto& [link, query] : round.queries) Answer(link, query);
@@ -166,16 +207,24 @@ void Leader::Advise(const Job& job, pb::Report& report) {
 }
 
 void Leader::SendReports() {
+  std::unordered_set<uint64_t> present;
+  for (const auto& [link, follower] : followers_) present.insert(follower.node);
   for (const History& history : tracker_.histories()) {
     const pb::Report& report = history.report();
     if (IsBlank(report)) continue;
-    std::set<uint64_t> nodes;
-    for (const pb::Rank& rank : report.ranks()) nodes.insert(rank.node());
+    Circulation circulation(report, present);
     pb::Message message;
-    *message.mutable_report() = report;
-    for (auto& [link, follower] : followers_) {
-      if (nodes.contains(follower.node) && std::exchange(follower.revisions_sent[report.id()],
-                                                         report.revision()) != report.revision()) {
+    // Those that save it come first, since a bulletin can end the job.
+    for (const bool whole : {true, false}) {
+      const std::pair version(report.revision(), whole);
+      for (auto& [link, follower] : followers_) {
+        if (!circulation.concerns(follower.node) ||
+            circulation.gets_whole(follower.node) != whole ||
+            std::exchange(follower.reports_sent[report.id()], version) == version) {
+          continue;
+        }
+        if (!whole) *message.mutable_bulletin() = circulation.BulletinFor(follower.node);
+        if (whole && !message.has_report()) *message.mutable_report() = report;
         send_(link, message);
       }
     }
@@ -205,7 +254,7 @@ void Leader::TellCoverage(const Job& job) {
   std::map<uint64_t, std::vector<uint64_t>> processes_on;
   for (const RankView& rank : job.ranks())
     processes_on[rank.node->id()].push_back(rank.process->id());
-  for (const auto& [link, follower] : followers_) {
+  for (auto& [link, follower] : followers_) {
     const auto processes = processes_on.find(follower.node);
     if (processes == processes_on.end()) continue;
     pb::Message message;
@@ -215,7 +264,8 @@ void Leader::TellCoverage(const Job& job) {
     told.set_nodes(coverage->nodes);
     told.set_speak(coverage->recent && follower.node == coverage->speaker);
     told.mutable_processes()->Assign(processes->second.begin(), processes->second.end());
-    send_(link, message);
+    const std::string before = std::exchange(follower.coverage_sent, told.SerializeAsString());
+    if (!IsCrowd(followers_.size()) || before != follower.coverage_sent) send_(link, message);
   }
 }
 

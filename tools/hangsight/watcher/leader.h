@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 
 #include "diagnosis/tracker.h"
+#include "watcher/arena.h"
 #include "watcher/link_id.h"
 #include "watcher/pauses.h"
 #include "watcher/roster.h"
@@ -41,7 +43,9 @@ class Leader {
     uint64_t node = 0;
     uint64_t wills_sent = 0;
     uint64_t roster_sent = 0;
-    std::map<uint64_t, uint64_t> revisions_sent;  // By report.
+    // By report: its revision, and whether it went whole.
+    std::map<uint64_t, std::pair<uint64_t, bool>> reports_sent;
+    std::string coverage_sent;
   };
 
   struct Round {
@@ -49,12 +53,14 @@ class Leader {
     Instant started_at{};
     Instant last_reply_at{};
     std::set<LinkId> awaited;
-    pb::Snapshot snapshot;
+    std::unique_ptr<Arena> arena = std::make_unique<Arena>(Arena::Use::kSnapshot);
+    pb::Snapshot* snapshot = &arena->Make<pb::Snapshot>();
     std::vector<std::pair<LinkId, pb::Query>> queries;
   };
 
   Suspicion::Interest interest() const;
-  void Brief(LinkId link, Follower& successor, Instant now);
+  void Brief(const std::vector<LinkId>& successors, Instant now);
+  bool RoundIsOverdue(Instant now) const;
   void BeginRound(Instant now);
   void EndRound(Instant now);
   void OnTiming(const pb::Timing& timing, Instant now);

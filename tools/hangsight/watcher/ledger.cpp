@@ -1,9 +1,15 @@
 #include "watcher/ledger.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace hangsight {
 namespace {
 
-constexpr size_t kHashesPerChannel = 512;
+// A job with very many channels is one whose digests come seldom.
+constexpr size_t kHashesInAll = 1 << 22;
+constexpr size_t kFewestHashesPerChannel = 128;
+constexpr size_t kMostHashesPerChannel = 512;
 constexpr size_t kDifferencesPerChannel = 1024;
 constexpr size_t kRoutineConflicts = 4;
 constexpr uint64_t kSearchedCalls = 4096;
@@ -20,6 +26,24 @@ pb::Focus CallsUpTo(const pb::ChannelId& channel, uint64_t seq) {
   return focus;
 }
 
+uint64_t Ledger::Page::Note(Point point, size_t capacity) {
+  if (point.seq <= highest) {
+    // Peers report a call at about the same time, so the search begins with the newest.
+    for (size_t left = points.size(), at = oldest; left > 0; --left) {
+      at = (at == 0 ? points.size() : at) - 1;
+      if (points[at].seq == point.seq) return points[at].hash;
+    }
+  }
+  highest = std::max(highest, point.seq);
+  if (oldest == 0 && points.size() < capacity) {
+    points.push_back(point);
+  } else {
+    points[oldest] = point;
+    if (++oldest == points.size()) oldest = 0;
+  }
+  return point.hash;
+}
+
 std::optional<Ledger::Conflict> Ledger::Record(const pb::Checkpoints& checkpoints, Instant now) {
   const auto [place, is_new_channel] = pages_.try_emplace(Channel::Of(checkpoints.channel()));
   Page& page = place->second;
@@ -28,18 +52,16 @@ std::optional<Ledger::Conflict> Ledger::Record(const pb::Checkpoints& checkpoint
   if (is_new_channel && pages_.size() % kChannelsBetweenPrunings == 0) Prune(now);
   std::optional<uint64_t> conflict_at;
   const bool routine = page.differences.size() >= kRoutineConflicts;
+  const size_t capacity = std::clamp(std::bit_floor(kHashesInAll / pages_.size()),
+                                     kFewestHashesPerChannel, kMostHashesPerChannel);
   for (int i = 0; i < std::min(checkpoints.seqs_size(), checkpoints.hashes_size()); ++i) {
     const uint64_t seq = checkpoints.seqs(i);
-    const auto [entry, is_new] = page.hash_at.emplace(seq, checkpoints.hashes(i));
-    const uint64_t difference = entry->second - checkpoints.hashes(i);
-    if (is_new) page.arrival_order.push_back(seq);
+    const uint64_t hash = checkpoints.hashes(i);
+    const uint64_t difference = page.Note({seq, hash}, capacity) - hash;
     // Its sign depends on who reported first.
     if (difference != 0 && page.differences.insert(std::min(difference, -difference)).second) {
       conflict_at = conflict_at.value_or(seq);
     }
-  }
-  for (; page.arrival_order.size() > kHashesPerChannel; page.arrival_order.pop_front()) {
-    page.hash_at.erase(page.arrival_order.front());
   }
   while (page.differences.size() > kDifferencesPerChannel) {
     page.differences.erase(page.differences.begin());

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <map>
 #include <optional>
 #include <set>
+#include <unordered_map>
+#include <vector>
 
 #include "model/calls.h"
 #include "watcher/wire.pb.h"
@@ -25,15 +25,30 @@ class Ledger {
   void Prune(Instant now);
 
  private:
-  struct Page {
-    std::map<uint64_t, uint64_t> hash_at;
-    std::deque<uint64_t> arrival_order;
-    std::set<uint64_t> differences;
-    uint64_t last_conflict = 0;
-    Instant written_at{};
+  struct Point {
+    uint64_t seq;
+    uint64_t hash;
   };
 
-  std::map<Channel, Page> pages_;
+  struct Page {
+    // The hash that was first reported there, which is this one if none is known.
+    uint64_t Note(Point point, size_t capacity);
+
+    std::vector<Point> points;  // A ring, in order of arrival.
+    size_t oldest = 0;
+    uint64_t highest = 0;
+    Instant written_at{};
+    std::set<uint64_t> differences;
+    uint64_t last_conflict = 0;
+  };
+
+  struct ChannelHash {
+    size_t operator()(const Channel& channel) const noexcept {
+      return HashOf(channel.communicator, channel.op, channel.sender, channel.receiver);
+    }
+  };
+
+  std::unordered_map<Channel, Page, ChannelHash> pages_;
 };
 
 // The calls in which to look for a mismatch that showed at `seq`.

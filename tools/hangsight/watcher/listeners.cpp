@@ -14,7 +14,9 @@ constexpr std::ptrdiff_t kUnusedKept = 4;
 
 Listeners::Entry::Entry(Listeners& owner, const Contact& at, int socket)
     : contact(at),
-      acceptor(owner.loop_, socket, [this, &owner](int fd) { owner.serve_(fd, contact.secret); }) {}
+      acceptor(
+          owner.loop_, socket, [this, &owner](int fd) { owner.serve_(fd, contact.secret); },
+          owner.batch_) {}
 
 Listeners::Entry& Listeners::Insert(const Contact& contact, int socket) {
   for (Entry& entry : entries_) {

@@ -14,8 +14,8 @@ class Listeners {
  public:
   using Serve = std::function<void(int fd, const Secret&)>;
 
-  Listeners(Loop& loop, PortRange ports, Serve serve)
-      : loop_(loop), ports_(ports), serve_(std::move(serve)) {}
+  Listeners(Loop& loop, PortRange ports, size_t batch, Serve serve)
+      : loop_(loop), ports_(ports), batch_(batch), serve_(std::move(serve)) {}
 
   // These take a listening socket over. The contact of a Unix socket is not valid().
   void Add(const Contact& contact, int socket);
@@ -50,6 +50,7 @@ class Listeners {
 
   Loop& loop_;
   const PortRange ports_;
+  const size_t batch_;  // As in Acceptor.
   const Serve serve_;
   const Interfaces interfaces_ = Interfaces::OfTheJob();
   std::list<Entry> entries_;  // Oldest first.

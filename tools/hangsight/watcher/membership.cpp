@@ -1,7 +1,11 @@
 #include "watcher/membership.h"
 
 #include <algorithm>
+#include <bit>
+#include <tuple>
 #include <utility>
+
+#include "watcher/crowd.h"
 
 namespace hangsight {
 namespace {
@@ -13,9 +17,12 @@ constexpr Duration kMeetingTime = 500ms;
 constexpr Duration kFirstRetry = 50ms;
 constexpr Duration kLongestRetry = 1s;
 constexpr int kMaxRefusals = 3;
+// A watcher that too many dial at once turns some away, which looks like a refusal.
+constexpr int kMaxRefusalsOfNewcomer = 16;
 constexpr size_t kSuccessors = 3;
 constexpr size_t kStraysTold = 8;
 constexpr size_t kMaxTargets = 4096;
+constexpr size_t kMostRedialsAtOnce = 256;
 
 pb::Address ToWire(const Contact& contact) {
   pb::Address address;
@@ -54,8 +61,19 @@ void Membership::Rediscover(const Contact& contact, Instant now) {
 }
 
 void Membership::OnOpen(LinkId link, const Contact& own, Instant now) {
-  peers_[link] = {.own = own, .heard_at = now};
-  SendBeacons(now);
+  Peer& peer = peers_[link] = {.own = own, .heard_at = now};
+  SpreadNews(now);
+  SendBeacon(link, peer, now);
+}
+
+void Membership::Tie(const Contact& contact, Target& target, LinkId link) {
+  target.link = link;
+  targets_on_.emplace(link, contact);
+}
+
+void Membership::Unrank(LinkId link, const pb::Beacon& beacon) {
+  leaders_.erase({beacon.id(), link});
+  followers_.erase({beacon.id(), link});
 }
 
 void Membership::OnMessage(LinkId link, const pb::Message& message, Instant now) {
@@ -63,11 +81,23 @@ void Membership::OnMessage(LinkId link, const pb::Message& message, Instant now)
   if (peer == peers_.end()) return;
   peer->second.heard_at = now;
   if (!message.has_beacon()) return;
-  const pb::Beacon& beacon = peer->second.beacon = message.beacon();
+  const pb::Beacon& beacon = message.beacon();
+  pb::Beacon& known = peer->second.beacon;
+  const bool news = beacon.id() != known.id() || beacon.leader() != known.leader();
+  if (news) Unrank(link, known);
+  known = beacon;
+  if (news && beacon.id() != 0 && beacon.id() == beacon.leader()) {
+    leaders_.emplace(beacon.id(), link);
+  }
+  if (news && follows_us(link)) followers_.emplace(beacon.id(), link);
+
   const Contact listens_at = FromWire(beacon.own());
-  for (auto& [contact, target] : targets_) {
-    if (target.link != link && (target.link || contact != listens_at)) continue;
-    target = {.lasting = target.lasting, .met = true, .link = link};
+  if (const auto same = targets_.find(listens_at); same != targets_.end() && !same->second.link) {
+    Tie(listens_at, same->second, link);
+  }
+  for (auto [tie, end] = targets_on_.equal_range(link); tie != end; ++tie) {
+    Target& target = targets_.at(tie->second);
+    target = {.lasting = target.lasting, .answered = true, .met = true, .link = link};
   }
   Elect();
   if (beacon.leader() < leader_) Rediscover(FromWire(beacon.leader_address()), now);
@@ -75,30 +105,31 @@ void Membership::OnMessage(LinkId link, const pb::Message& message, Instant now)
     heirs_ = {listens_at};
     for (const pb::Address& successor : beacon.successors()) heirs_.push_back(FromWire(successor));
   }
-  SendBeacons(now);
+  if (news || !IsCrowd(peers_.size())) SpreadNews(now);
 }
 
 void Membership::OnClosed(LinkId link, bool refused, Instant now) {
   Drop(link, refused, now);
-  SendBeacons(now);
+  SpreadNews(now);
 }
 
 void Membership::Drop(LinkId link, bool refused, Instant now) {
   const auto peer = peers_.extract(link);
   const bool together = peer && peer.mapped().beacon.leader() == leader_;
   const bool itself = peer && peer.mapped().beacon.id() == id_;
-  for (auto& [contact, target] : targets_) {
-    if (target.link != link) continue;
+  if (peer) Unrank(link, peer.mapped().beacon);
+  while (const auto tie = targets_on_.extract(link)) {
+    Target& target = targets_.at(tie.mapped());
     target.link.reset();
     // A lasting contact is where newcomers arrive, so somebody must keep it in the group.
     target.met = itself || (together && (leader_ != id_ || !target.lasting));
     target.refusals = refused ? target.refusals + 1 : 0;
     target.dial_at =
         now + std::min(kLongestRetry, kFirstRetry * (1 << std::min(target.failures++, 8)));
+    if (target.refusals >= (target.answered ? kMaxRefusals : kMaxRefusalsOfNewcomer) &&
+        !target.lasting)
+      targets_.erase(tie.mapped());
   }
-  std::erase_if(targets_, [](const auto& entry) {
-    return entry.second.refusals >= kMaxRefusals && !entry.second.lasting;
-  });
   // A leader answers for its followers. Nobody answers for a watcher that has another leader.
   if (peer && !itself && (leader_ == id_ || !together)) Seek(peer.mapped().beacon, now);
   const bool orphaned = link == leader_link_;
@@ -125,14 +156,9 @@ void Membership::Seek(const pb::Beacon& lost, Instant now) {
 void Membership::Elect() {
   leader_ = id_;
   const LinkId before = std::exchange(leader_link_, kSelf);
-  for (const auto& [link, peer] : peers_) {
-    const uint64_t id = peer.beacon.id();
-    if (id == 0 || id != peer.beacon.leader()) continue;
-    if (id < leader_ || (id == leader_ && link == before)) {
-      leader_ = id;
-      leader_link_ = link;
-    }
-  }
+  if (leaders_.empty() || leaders_.begin()->first >= id_) return;
+  std::tie(leader_, leader_link_) = *leaders_.begin();
+  if (leaders_.contains({leader_, before})) leader_link_ = before;
 }
 
 bool Membership::follows_us(LinkId link) const {
@@ -148,16 +174,18 @@ bool Membership::meeting(Instant now) const {
   });
 }
 
+size_t Membership::crowd() const {
+  if (leader_ != id_) return peers_.at(leader_link_).beacon.crowd();
+  return IsCrowd(followers_.size()) ? std::bit_ceil(followers_.size()) : 0;
+}
+
 std::vector<LinkId> Membership::Successors() const {
-  std::map<uint64_t, LinkId> lowest;
-  for (const auto& [link, peer] : peers_) {
-    if (!follows_us(link)) continue;
-    lowest.emplace(peer.beacon.id(), link);
-    if (lowest.size() > kSuccessors) lowest.erase(std::prev(lowest.end()));
-  }
   std::vector<LinkId> links;
-  links.reserve(lowest.size());
-  for (const auto& [id, link] : lowest) links.push_back(link);
+  std::optional<uint64_t> last;
+  for (const auto& [id, link] : followers_) {
+    if (links.size() == kSuccessors) break;
+    if (std::exchange(last, id) != id) links.push_back(link);
+  }
   return links;
 }
 
@@ -182,24 +210,41 @@ std::vector<Contact> Membership::Acquaintances() const {
   return contacts;
 }
 
-void Membership::SendBeacons(Instant now) {
-  pb::Message message;
-  pb::Beacon& beacon = *message.mutable_beacon();
+bool Membership::ComposeBeacon() {
+  pb::Beacon beacon;
   beacon.set_id(id_);
   beacon.set_leader(leader_);
   if (leader_ != id_) {
     *beacon.mutable_leader_address() = peers_.at(leader_link_).beacon.own();
   } else {
     for (const Contact& contact : Acquaintances()) *beacon.add_successors() = ToWire(contact);
+    beacon.set_crowd(crowd());
   }
-  for (auto& [link, peer] : peers_) {
-    *beacon.mutable_own() = ToWire(peer.own);
-    std::string content = beacon.SerializeAsString();
-    if (content == peer.beacon_sent && now - peer.told_at < kBeaconInterval) continue;
-    peer.beacon_sent = std::move(content);
-    peer.told_at = now;
-    network_.Send(link, message);
-  }
+  pb::Beacon& former = *beacon_.mutable_beacon();
+  former.clear_own();
+  // While a crowd gathers, each arrival could otherwise cost a beacon to all.
+  const bool urgent =
+      edition_ == 0 || former.leader() != leader_ ||
+      (!IsCrowd(peers_.size()) && former.SerializeAsString() != beacon.SerializeAsString());
+  former = std::move(beacon);
+  if (urgent) ++edition_;
+  return urgent;
+}
+
+void Membership::SendBeacon(LinkId link, Peer& peer, Instant now) {
+  if (peer.edition_sent == edition_ && now - peer.told_at < kBeaconInterval) return;
+  peer.edition_sent = edition_;
+  peer.told_at = now;
+  *beacon_.mutable_beacon()->mutable_own() = ToWire(peer.own);
+  network_.Send(link, beacon_);
+}
+
+void Membership::SendBeacons(Instant now) {
+  for (auto& [link, peer] : peers_) SendBeacon(link, peer, now);
+}
+
+void Membership::SpreadNews(Instant now) {
+  if (ComposeBeacon()) SendBeacons(now);
 }
 
 void Membership::CloseSpareLinks(Instant now) {
@@ -216,11 +261,30 @@ void Membership::CloseSpareLinks(Instant now) {
   }
 }
 
+// Nodes that have vanished take turns, since each holds a socket until its dial times out.
+void Membership::DialTargets(Instant now) {
+  std::multimap<Instant, Contact> redials;
+  size_t under_way = 0;
+  for (auto& [contact, target] : targets_) {
+    const bool doubtful = target.failures > 1 && !target.lasting;
+    if (doubtful && target.link) ++under_way;
+    if (target.met || target.link || now < target.dial_at) continue;
+    if (doubtful) {
+      redials.emplace(target.dial_at, contact);
+    } else {
+      Tie(contact, target, network_.Dial(contact));
+    }
+  }
+  for (const auto& [due_at, contact] : redials) {
+    if (under_way++ >= kMostRedialsAtOnce) break;
+    Tie(contact, targets_.at(contact), network_.Dial(contact));
+  }
+}
+
 void Membership::Tick(Instant now) {
   CloseSpareLinks(now);
-  for (auto& [contact, target] : targets_) {
-    if (!target.met && !target.link && now >= target.dial_at) target.link = network_.Dial(contact);
-  }
+  DialTargets(now);
+  ComposeBeacon();
   SendBeacons(now);
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "hangsight/clock.h"
@@ -47,6 +48,9 @@ class Membership {
   // Whether we are about to meet a watcher, which may turn out to lead.
   bool meeting(Instant now) const;
 
+  // About how many follow our leader, or zero if they are no crowd.
+  size_t crowd() const;
+
   // The followers that would lead after us.
   std::vector<LinkId> Successors() const;
 
@@ -56,7 +60,8 @@ class Membership {
  private:
   struct Target {
     bool lasting = false;
-    bool met = false;  // It is known to have our leader.
+    bool answered = false;  // Ever.
+    bool met = false;       // It is known to have our leader.
     std::optional<LinkId> link;
     int failures = 0;
     int refusals = 0;
@@ -66,17 +71,27 @@ class Membership {
   struct Peer {
     Contact own;
     pb::Beacon beacon;  // Its id is zero until the first.
-    std::string beacon_sent;
+    uint64_t edition_sent = 0;
     Instant heard_at{};
     Instant told_at{};
   };
 
+  // Peers by their ids.
+  using Ranking = std::set<std::pair<uint64_t, LinkId>>;
+
+  void Tie(const Contact& contact, Target& target, LinkId link);
+  void Unrank(LinkId link, const pb::Beacon& beacon);
   void Drop(LinkId link, bool refused, Instant now);
   void Elect();
   void Rediscover(const Contact& contact, Instant now);
   void Seek(const pb::Beacon& lost, Instant now);
   std::vector<Contact> Strays() const;
+  // Returns whether every peer should hear of it now.
+  bool ComposeBeacon();
+  void SendBeacon(LinkId link, Peer& peer, Instant now);
   void SendBeacons(Instant now);
+  void SpreadNews(Instant now);
+  void DialTargets(Instant now);
   void CloseSpareLinks(Instant now);
 
   const uint64_t id_;
@@ -84,7 +99,12 @@ class Membership {
   LinkId leader_link_ = kSelf;
   Network& network_;
   std::map<Contact, Target> targets_;
+  std::multimap<LinkId, Contact> targets_on_;
   std::map<LinkId, Peer> peers_;
+  Ranking leaders_;
+  Ranking followers_;           // Ours.
+  pb::Message beacon_;          // Without our own address, which depends on the link.
+  uint64_t edition_ = 0;        // Grows when it changes in a way that cannot wait.
   std::vector<Contact> heirs_;  // Our leader, its successors and its strays.
 };
 

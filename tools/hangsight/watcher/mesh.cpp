@@ -4,6 +4,7 @@
 
 #include "net/cipher.h"
 #include "net/interfaces.h"
+#include "watcher/arena.h"
 
 namespace hangsight {
 namespace {
@@ -37,8 +38,8 @@ Mesh::Mesh(Loop& loop, uint64_t id, PortRange ports, Handlers handlers)
     : loop_(loop),
       handlers_(std::move(handlers)),
       membership_(id, *this),
-      listeners_(loop, ports, std::bind_front(&Mesh::Serve, this)),
-      admission_(DescriptorLimit()) {}
+      admission_(DescriptorLimit()),
+      listeners_(loop, ports, admission_.batch(), std::bind_front(&Mesh::Serve, this)) {}
 
 void Mesh::Learn(const Contact& contact, bool lasting) {
   if (!listens_at(contact)) membership_.Learn(contact, Now(), lasting);
@@ -71,7 +72,8 @@ void Mesh::Introduce(LinkId link) {
 }
 
 void Mesh::OnMessage(LinkId link, std::string_view bytes) {
-  pb::Message message;
+  Arena arena(Arena::Use::kMessage);
+  auto& message = arena.Make<pb::Message>();
   if (admission_.is_visitor(link) ||
       !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return Drop(link);

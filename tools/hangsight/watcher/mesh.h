@@ -56,8 +56,8 @@ class Mesh : private Membership::Network {
   Loop& loop_;
   const Handlers handlers_;
   Membership membership_;
-  Listeners listeners_;
   Admission admission_;
+  Listeners listeners_;
   std::map<LinkId, std::unique_ptr<Link>> links_;
   LinkId last_link_ = kSelf;
 };

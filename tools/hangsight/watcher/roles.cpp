@@ -1,5 +1,7 @@
 #include "watcher/roles.h"
 
+#include "watcher/crowd.h"
+
 namespace hangsight {
 
 Roles::Roles(const pb::Node& identity, Patience patience, const Membership& membership,
@@ -13,6 +15,7 @@ Roles::Roles(const pb::Node& identity, Patience patience, const Membership& memb
 
 void Roles::Tick(Instant now) {
   FollowLeader(now);
+  follower_.set_digest_interval(DigestInterval(membership_.crowd()));
   follower_.Tick(now);
   Lead(now);
 }
@@ -93,6 +96,9 @@ void Roles::OnLeaderMessage(const pb::Message& message, Instant now) {
     follower_.Keep(message.roster());
   } else if (message.has_report()) {
     for (const pb::Report& report : follower_.Keep(message.report())) handlers_.on_report(report);
+  } else if (message.has_bulletin()) {
+    for (const pb::Bulletin& shown : follower_.Keep(message.bulletin()))
+      handlers_.on_bulletin(shown);
   } else if (message.has_coverage()) {
     handlers_.on_coverage(message.coverage());
   } else if (message.has_answer() && queries_.erase(message.answer().id()) > 0) {

@@ -20,6 +20,7 @@ class Roles {
     std::function<void(Action)> post;  // Runs it soon.
     Action on_pull;                    // Must read the logs.
     std::function<void(const pb::Report&)> on_report;
+    std::function<void(const pb::Bulletin&)> on_bulletin = [](const pb::Bulletin&) {};
     std::function<void(const pb::Coverage&)> on_coverage;
     Follower::Annotate annotate;
     Namer name;

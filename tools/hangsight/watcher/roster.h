@@ -25,13 +25,16 @@ class Roster {
  private:
   struct Entry {
     pb::Node node;  // With this one process.
+    uint64_t fingerprint = 0;
+    uint64_t seen_in = 0;  // Which comparison last found it.
     std::optional<Instant> missed_since;
   };
 
-  void Note(const pb::Node& node, const pb::Process& process);
+  Entry& Note(const pb::Node& node, const pb::Process& process);
 
   std::map<uint64_t, Entry> entries_;  // By process.
   uint64_t revision_ = 0;
+  uint64_t comparisons_ = 0;
 };
 
 }  // namespace hangsight

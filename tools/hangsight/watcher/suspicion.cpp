@@ -19,7 +19,7 @@ constexpr size_t kMaxRemembered = 65536;
 
 void Suspicion::Alert(Instant now) {
   alert_until_ = now + kAlertTime;
-  look_ = true;
+  Hurry();
 }
 
 void Suspicion::OnDigest(uint64_t node, const pb::Digest& digest, Instant now) {
@@ -32,18 +32,38 @@ void Suspicion::OnDigest(uint64_t node, const pb::Digest& digest, Instant now) {
     if (!conflict->routine) Alert(now);
   }
   NodeState& state = nodes_[node];
-  const auto keys = [](const pb::Keys& list) {
-    return std::vector<uint64_t>(list.communicators().begin(), list.communicators().end());
-  };
-  if (digest.has_waiting()) state.waiting = keys(digest.waiting());
-  if (digest.has_left()) state.left = keys(digest.left());
+  if (digest.has_waiting()) Replace(state.waiting, digest.waiting(), &Mentions::waiting);
+  if (digest.has_left()) Replace(state.left, digest.left(), &Mentions::left);
   look_ |= digest.look() || digest.overdue() != state.overdue;
+  overdue_nodes_ += (digest.overdue() ? 1 : 0) - (state.overdue ? 1 : 0);
   state.overdue = digest.overdue();
   stale_ = true;
 }
 
+void Suspicion::Replace(std::vector<uint64_t>& known, const pb::Keys& keys, int Mentions::*kind) {
+  for (const uint64_t key : keys.communicators()) Count(key, kind, 1);
+  for (const uint64_t key : known) Count(key, kind, -1);
+  known.assign(keys.communicators().begin(), keys.communicators().end());
+}
+
+void Suspicion::Count(uint64_t key, int Mentions::*kind, int change) {
+  Mentions& mentions = mentions_[key];
+  mentions.*kind += change;
+  if (mentions.waiting > 0 && LeaversOf(key, mentions) > 0) forsaken_.insert(key);
+  if (mentions.waiting == 0 && mentions.left == 0) mentions_.erase(key);
+}
+
+int Suspicion::LeaversOf(uint64_t key, const Mentions& mentions) const {
+  const auto wills = left_in_wills_.find(key);
+  return mentions.left + (wills != left_in_wills_.end() ? wills->second : 0);
+}
+
 void Suspicion::OnNodeLost(uint64_t node) {
-  nodes_.erase(node);
+  auto lost = nodes_.extract(node);
+  if (!lost) return;
+  Replace(lost.mapped().waiting, {}, &Mentions::waiting);
+  Replace(lost.mapped().left, {}, &Mentions::left);
+  if (lost.mapped().overdue) --overdue_nodes_;
   stale_ = true;
 }
 
@@ -51,32 +71,30 @@ void Suspicion::OnWill(const pb::Node& will) {
   if (left_in_wills_.size() > kMaxRemembered) left_in_wills_.clear();
   for (const pb::Member& member : will.processes(0).members()) {
     ++left_in_wills_[member.communicator()];
+    forsaken_.insert(member.communicator());
   }
+  hurry_ = true;
   stale_ = true;
 }
 
 // A job is in trouble if a wait is overdue, or is in a communicator that somebody has left.
 void Suspicion::Reassess(Instant now) {
-  std::map<uint64_t, int> left;
-  troubled_ = false;
-  for (const auto& [node, state] : nodes_) {
-    troubled_ |= state.overdue;
-    for (const uint64_t key : state.left) ++left[key];
-  }
   if (alerted_for_.size() > kMaxRemembered) alerted_for_.clear();
-  for (const auto& [node, state] : nodes_) {
-    for (const uint64_t key : state.waiting) {
-      const auto wills = left_in_wills_.find(key);
-      const int leavers = left[key] + (wills != left_in_wills_.end() ? wills->second : 0);
-      if (leavers == 0) continue;
-      troubled_ = true;
-      if (std::exchange(alerted_for_[key], leavers) < leavers) Alert(now);
-    }
+  std::erase_if(forsaken_, [this](uint64_t key) {
+    const auto known = mentions_.find(key);
+    return known == mentions_.end() || known->second.waiting == 0 ||
+           LeaversOf(key, known->second) == 0;
+  });
+  for (const uint64_t key : forsaken_) {
+    const int leavers = LeaversOf(key, mentions_.at(key));
+    if (std::exchange(alerted_for_[key], leavers) < leavers) Alert(now);
   }
+  troubled_ = overdue_nodes_ > 0 || !forsaken_.empty();
 }
 
 bool Suspicion::PullDue(Interest interest, Instant now) {
   if (std::exchange(stale_, false)) Reassess(now);
+  if (now < rest_until_ && !hurry_ && !alert(now) && interest != Interest::kUrgent) return false;
   const Duration since = now - pulled_at_;
   if (look_) return since >= (now < alert_until_ ? kFirstLookDelay : kCloseInterval);
   if (interest == Interest::kUrgent || now < alert_until_) return since >= kCloseInterval;
@@ -85,7 +103,7 @@ bool Suspicion::PullDue(Interest interest, Instant now) {
 }
 
 std::vector<pb::Focus> Suspicion::BeginPull(Instant now) {
-  look_ = false;
+  look_ = hurry_ = false;
   pulled_at_ = now;
   ledger_.Prune(now);
   std::vector<pb::Focus> calls;

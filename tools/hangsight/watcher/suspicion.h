@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "watcher/ledger.h"
@@ -22,6 +23,12 @@ class Suspicion {
   // Asks for one pull, soon.
   void Look() { look_ = true; }
 
+  // The same, even if the leader is resting.
+  void Hurry() { look_ = hurry_ = true; }
+
+  // Until then, only fresh trouble and Hurry() bring a pull.
+  void RestUntil(Instant end) { rest_until_ = end; }
+
   bool PullDue(Interest interest, Instant now);
   std::vector<pb::Focus> BeginPull(Instant now);
 
@@ -38,17 +45,31 @@ class Suspicion {
     bool overdue = false;
   };
 
+  // How often the nodes name a communicator.
+  struct Mentions {
+    int waiting = 0;
+    int left = 0;
+  };
+
+  void Replace(std::vector<uint64_t>& known, const pb::Keys& keys, int Mentions::*kind);
+  void Count(uint64_t key, int Mentions::*kind, int change);
+  int LeaversOf(uint64_t key, const Mentions& mentions) const;
   void Alert(Instant now);
   void Reassess(Instant now);
 
   Ledger ledger_;
-  std::map<uint64_t, NodeState> nodes_;
+  std::unordered_map<uint64_t, NodeState> nodes_;
+  std::unordered_map<uint64_t, Mentions> mentions_;
+  std::set<uint64_t> forsaken_;  // Has every communicator with both waiters and leavers.
+  int overdue_nodes_ = 0;
   std::map<uint64_t, int> left_in_wills_;
   std::map<uint64_t, int> alerted_for_;  // By communicator: how many had left it at the time.
   std::map<Channel, pb::Focus> focus_;
   bool stale_ = false;
   bool troubled_ = false;
   bool look_ = false;
+  bool hurry_ = false;
+  Instant rest_until_{};
   Instant alert_until_{};
   Instant pulled_at_{};
 };

@@ -82,6 +82,7 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
                     pace_.OnPull(now);
                   },
               .on_report = std::bind_front(&Announcer::OnReport, &announcer_),
+              .on_bulletin = std::bind_front(&Announcer::OnBulletin, &announcer_),
               .on_coverage = std::bind_front(&Watcher::OnCoverage, this),
               .annotate = std::bind_front(&Annotator::Annotate, &annotator_),
               .name = std::bind_front(&Watcher::Name, this)}),
