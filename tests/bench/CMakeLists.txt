@@ -18,3 +18,15 @@ target_link_libraries(call_cost PRIVATE benchmark::benchmark empty_nccl)
 set_target_properties(call_cost PROPERTIES SKIP_BUILD_RPATH ON
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(benchmarks call_cost)
+
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+add_executable(fleet fleet/main.cpp fleet/node.cpp fleet/played_job.cpp)
+target_link_libraries(fleet PRIVATE hangsight_watcher simulated_jobs CLI11::CLI11)
+set_target_properties(fleet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(benchmarks fleet)
+# Just enough nodes to be a crowd.
+foreach(fault mismatch world-mismatch death)
+  add_test(NAME fleet.${fault} COMMAND fleet --nodes 80 --fault ${fault} --healthy 0.2)
+  set_tests_properties(fleet.${fault} PROPERTIES TIMEOUT 300)
+endforeach()
