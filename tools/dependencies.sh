@@ -8,7 +8,13 @@ fail() {
   exit 1
 }
 
+# The arguments say what would have to be installed.
+need_network() {
+  [[ ${DEV_OFFLINE:-0} == 0 ]] || fail "cannot install, since DEV_OFFLINE is set: $*"
+}
+
 apt_get() {
+  need_network "apt-get $*"
   local as_root=()
   if ((EUID != 0)); then
     command -v sudo >/dev/null || fail "root must first run: apt-get $*"
@@ -31,6 +37,7 @@ need_packages() {
     installed "$package" || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
+  need_network "${missing[*]}"
   echo "Installing ${missing[*]}"
   # One broken source of the user's need not stop us.
   apt_get update || true
@@ -55,6 +62,7 @@ need_venv() {
   need_packages ca-certificates python3 python3-venv
   venv=$cache/$name-$({ python3 -VV && echo "$*"; } | cksum | cut -d ' ' -f 1)
   [[ -e $venv/complete && -e $venv/bin/python ]] && return
+  need_network "$*"
   echo "Installing $* into $venv"
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$@"
@@ -125,6 +133,7 @@ need_pythons() {
   local version build
   for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.14t; do
     [[ -e $pythons/$version/complete ]] && continue
+    need_network "Python $version"
     echo "Installing Python $version into $pythons"
     build=_cp${version/./}
     [[ $version == 3.1[34]* ]] || build=_cpython
