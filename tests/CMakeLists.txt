@@ -13,7 +13,7 @@ add_executable(unit_tests
   unit/reasons_test.cpp unit/settings_test.cpp unit/stacks_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp
-  unit/nonfinite_test.cpp unit/places_test.cpp)
+  unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/rhythm_test.cpp unit/time_log_test.cpp unit/timing_advice_test.cpp unit/advice_test.cpp)
 target_link_libraries(unit_tests PRIVATE hangsight_watcher GTest::gtest_main)

@@ -22,5 +22,17 @@ TEST(Ledger, ForgetsOldCommunicatorsOfAJobThatIsNeverPulled) {
   EXPECT_TRUE(ledger.Record(FirstCallOf(kLast, 8), at(kLast)));
 }
 
+TEST(Ledger, KeepsTheLatestHashesInWhateverOrderTheyCame) {
+  Ledger ledger;
+  const auto record = [&](uint64_t seq, uint64_t hash) {
+    pb::Checkpoints checkpoints = FirstCallOf(1, hash);
+    checkpoints.set_seqs(0, seq);
+    return ledger.Record(checkpoints, {}).has_value();
+  };
+  for (uint64_t seq = 1000; seq > 0; --seq) EXPECT_FALSE(record(seq, 0));
+  for (uint64_t seq = 1; seq <= 512; ++seq) EXPECT_TRUE(record(seq, seq)) << seq;
+  EXPECT_FALSE(record(513, 513));
+}
+
 }  // namespace
 }  // namespace hangsight

@@ -81,7 +81,7 @@ void Announcer::OnBulletin(const pb::Bulletin& bulletin) {
   }
   // An earlier version that is still being saved must not have the last word.
   if (unprinted_.contains(outline.id())) PrintAll("");
-  const std::string details = Details({0, bulletin.kept_on(), origin_.directory}, outline, "");
+  const std::string details = Details({0, bulletin.kept_on(), bulletin.kept_in()}, outline, "");
   Publish(outline, PrintableLines(NewsIn(bulletin, details)), bulletin.verdict(), details);
 }
 

@@ -37,19 +37,21 @@ std::string VerdictOf(const pb::Report& report) {
   return text + ActionsTakenText(report);
 }
 
-Circulation::Circulation(const pb::Report& report, const std::unordered_set<uint64_t>& present)
-    : report_(report) {
+Circulation::Circulation(const pb::Report& report, const Directories& present) : report_(report) {
   for (const pb::Rank& rank : report.ranks()) parts_[rank.node()].ranks.push_back(&rank);
   if (IsCrowd(parts_.size())) ChooseKeepers(present);
 }
 
-void Circulation::ChooseKeepers(const std::unordered_set<uint64_t>& present) {
+void Circulation::ChooseKeepers(const Directories& present) {
   // A watcher leaves with its ranks, so those with live ones come first.
   for (const bool departed : {false, true}) {
     for (const pb::Rank& rank : report_.ranks()) {
       if (keepers_.size() == kKeepers) break;
       if (rank.has_departure() != departed || !present.contains(rank.node())) continue;
-      if (keepers_.empty()) common_.set_kept_on(rank.host());
+      if (keepers_.empty()) {
+        common_.set_kept_on(rank.host());
+        common_.set_kept_in(std::string(present.at(rank.node())));
+      }
       keepers_.insert(rank.node());
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -16,8 +17,10 @@ std::string VerdictOf(const pb::Report& report);
 // to save, would cost the square of that. In a large job, most get a bulletin.
 class Circulation {
  public:
+  using Directories = std::unordered_map<uint64_t, std::string_view>;  // By node.
+
   // `present` are the nodes that can be reached. The report must outlive this.
-  Circulation(const pb::Report& report, const std::unordered_set<uint64_t>& present);
+  Circulation(const pb::Report& report, const Directories& present);
 
   bool concerns(uint64_t node) const { return parts_.contains(node); }
   bool gets_whole(uint64_t node) const { return keepers_.empty() || keepers_.contains(node); }
@@ -32,7 +35,7 @@ class Circulation {
     std::vector<std::pair<int, const pb::Action::Target*>> targets;
   };
 
-  void ChooseKeepers(const std::unordered_set<uint64_t>& present);
+  void ChooseKeepers(const Directories& present);
   void Compose();
 
   const pb::Report& report_;

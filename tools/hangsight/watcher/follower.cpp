@@ -67,7 +67,7 @@ Follower::Follower(pb::Node identity, Patience patience, std::list<ProcessLog>& 
 
 void Follower::Attach(Instant now) {
   pb::Message message;
-  message.mutable_attach();
+  message.mutable_attach()->set_directory(directory_);
   send_(message);
   for (const KeptReport& kept : reports_) {
     if (!kept.whole) continue;

@@ -29,6 +29,9 @@ class Follower {
   void Tick(Instant now);
   void OnPull(const pb::Pull& pull, Instant now);
 
+  // Where this node saves reports, which the leader may pass on to nodes that do not.
+  void set_directory(std::string directory) { directory_ = std::move(directory); }
+
   // The least time between digests. A departure is told at once all the same.
   void set_digest_interval(Duration interval) { digest_interval_ = interval; }
 
@@ -58,6 +61,7 @@ class Follower {
   std::list<ProcessLog>& logs_;
   const Send send_;
   const Annotate annotate_;
+  std::string directory_;
   Digester digester_;
   Duration digest_interval_{};
   std::optional<Instant> digested_at_;

@@ -70,7 +70,7 @@ Leader::Leader(Patience patience, Namer namer, Send send)
     : send_(std::move(send)), tracker_(patience, std::move(namer)) {}
 
 void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
-  if (message.has_attach()) followers_[link] = {};
+  if (message.has_attach()) followers_[link] = {.directory = message.attach().directory()};
   const auto follower = followers_.find(link);
   if (follower == followers_.end()) return;
   if (message.has_digest()) suspicion_.OnDigest(link, message.digest(), now);
@@ -156,7 +156,8 @@ void Leader::BeginRound(Instant now) {
   pb::Pull& pull = *message.mutable_pull();
   const bool crowd = IsCrowd(followers_.size());
   pull.set_round(round_->number);
-  pull.set_details(suspicion_.alert(now));
+  // A mismatch is always held for a second pull, so a crowd's first can do without.
+  pull.set_details(suspicion_.alert(now) && (!crowd || suspicion_.forsaken()));
   for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
   for (const History& history : tracker_.histories()) {
     if (history.countdown().running()) pull.set_writes(true);
@@ -207,8 +208,8 @@ void Leader::Advise(const Job& job, pb::Report& report) {
 }
 
 void Leader::SendReports() {
-  std::unordered_set<uint64_t> present;
-  for (const auto& [link, follower] : followers_) present.insert(follower.node);
+  Circulation::Directories present;
+  for (const auto& [link, follower] : followers_) present[follower.node] = follower.directory;
   for (const History& history : tracker_.histories()) {
     const pb::Report& report = history.report();
     if (IsBlank(report)) continue;

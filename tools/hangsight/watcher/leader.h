@@ -41,6 +41,7 @@ class Leader {
  private:
   struct Follower {
     uint64_t node = 0;
+    std::string directory;
     uint64_t wills_sent = 0;
     uint64_t roster_sent = 0;
     // By report: its revision, and whether it went whole.

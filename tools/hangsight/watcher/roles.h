@@ -29,6 +29,9 @@ class Roles {
   Roles(const pb::Node& identity, Patience patience, const Membership& membership,
         std::list<ProcessLog>& logs, Handlers handlers);
 
+  // As in Follower.
+  void set_directory(std::string directory) { follower_.set_directory(std::move(directory)); }
+
   // Each is called after the membership has had the same news. Tick() expects the logs to have been
   // read at `now`.
   void Tick(Instant now);

@@ -35,6 +35,9 @@ class Suspicion {
   // Whether there is fresh trouble, which may have to be reported from the first pull.
   bool alert(Instant now) const { return now < alert_until_; }
 
+  // Whether somebody waits in a communicator that another has left.
+  bool forsaken() const { return !forsaken_.empty(); }
+
   // Whether a pull is owed that may bring a new finding.
   bool pending(Instant now) const { return look_ || !focus_.empty() || alert(now); }
 

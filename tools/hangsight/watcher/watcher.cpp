@@ -87,6 +87,7 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
               .annotate = std::bind_front(&Annotator::Annotate, &annotator_),
               .name = std::bind_front(&Watcher::Name, this)}),
       pace_(Now()) {
+  roles_.set_directory(options_.directory);
   const int queries = OpenLocalListener(options_.socket + std::string(control::kQuerySuffix));
   if (queries >= 0) mesh_.Listen({}, queries);
   if (settings_.address) {
