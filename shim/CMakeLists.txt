@@ -31,6 +31,7 @@ add_library(hangsight_shim SHARED
   nccl_lookup.cpp
   orders.cpp
   origin.cpp
+  own_stack.cpp
   printer.cpp
   python_end.cpp
   python_runtime.cpp
@@ -41,6 +42,7 @@ add_library(hangsight_shim SHARED
   shim.cpp
   site_writer.cpp
   sites.cpp
+  stack_shapes.cpp
   stamp.cpp
   stream_order.cpp
   symbol_table.cpp
@@ -54,6 +56,8 @@ target_link_options(hangsight_shim PRIVATE LINKER:--no-undefined
   LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/interposable.list)
 set_property(TARGET hangsight_shim APPEND PROPERTY LINK_DEPENDS
   ${CMAKE_CURRENT_SOURCE_DIR}/interposable.list)
+# Copying small fields in wide registers stalls on the stores that have just made them.
+target_compile_options(hangsight_shim PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(hangsight_shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(hangsight_shim SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
 target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers Threads::Threads

@@ -5,6 +5,8 @@
 #include <system_error>
 #include <utility>
 
+#include "shim/library_search.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -14,6 +16,12 @@ constexpr int kMaxThreadsSearched = 256;
 constexpr int kAttempts = 3;
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local BackwardCaller* own = nullptr;
+
+// torch::autograd::get_current_graph_task_id, which reads a thread-local and is -1 outside a pass.
+auto FindPassFunction() {
+  return reinterpret_cast<int (*)()>(
+      ExportOfFile("libtorch_cpu.so", "_ZN5torch8autograd25get_current_graph_task_idEv"));
+}
 
 pthread_key_t MakeKey() {
   pthread_key_t key{};
@@ -25,11 +33,31 @@ pthread_key_t MakeKey() {
 
 }  // namespace
 
+BackwardCaller::BackwardCaller(const PythonRuntime& python)
+    : python_(python), current_pass_(FindPassFunction()), memory_(gettid()) {}
+
+uint64_t BackwardCaller::Key() {
+  const int pass = current_pass_ != nullptr ? current_pass_() : -1;
+  if (pass >= 0 && recent_[0].id == pass) return recent_[0].key;
+  std::swap(recent_[0], recent_[1]);
+  if (pass >= 0 && recent_[0].id == pass) return recent_[0].key;
+  Find();
+  const uint64_t key = KeyOfFound();
+  recent_[0] = {key != 0 ? pass : -1, key};
+  return key;
+}
+
+uint64_t BackwardCaller::KeyOfFound() {
+  uint64_t key = 0;
+  for (const python::RawFrame& frame : frames_) key = Chain(key, reader().Fingerprint(frame));
+  return key;
+}
+
 bool BackwardCaller::EntersEngine(const python::RawFrame& frame) {
-  const std::string function = reader().FunctionOf(frame);
-  // Older versions of PyTorch call the engine from these two directly.
-  return function == "_engine_run_backward" ||
-         ((function == "backward" || function == "grad") &&
+  const auto is = [&](std::string_view name) { return reader().FunctionIs(frame, name); };
+  // Older versions of PyTorch call the engine from the other two directly.
+  return is("_engine_run_backward") ||
+         ((is("backward") || is("grad")) &&
           reader().FileOf(frame).ends_with("torch/autograd/__init__.py"));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "shim/python_runtime.h"
@@ -10,19 +11,30 @@ namespace hangsight::shim {
 // that waits in backward(). That thread can run at any time, so every read is checked.
 class BackwardCaller {
  public:
-  explicit BackwardCaller(const PythonRuntime& python) : python_(python), memory_(gettid()) {}
+  explicit BackwardCaller(const PythonRuntime& python);
+
+  // As PythonRuntime::OwnKey. The frames are read once for each backward pass.
+  uint64_t Key();
 
   // Innermost first, from the call into the autograd engine outwards. Empty if there is none.
   const std::vector<python::RawFrame>& Find();
 
   // For those frames, until the next Find.
+  uint64_t KeyOfFound();
   python::Reader<CheckedMemory> reader() { return python_.ReaderOf(memory_); }
 
  private:
+  struct Pass {
+    int id = -1;
+    uint64_t key = 0;
+  };
+
   bool Search();
   bool EntersEngine(const python::RawFrame& frame);
 
   const PythonRuntime& python_;
+  int (*const current_pass_)();  // Null if this PyTorch does not tell.
+  std::array<Pass, 2> recent_;   // The latest first. Checkpointing runs one pass inside another.
   CheckedMemory memory_;
   uintptr_t oldest_thread_ = 0;
   std::vector<python::RawFrame> frames_;

@@ -15,14 +15,18 @@ class CachedFunction {
     const uint64_t dlcloses = Dlcloses();
     const bool checked = checked_after_.load(std::memory_order_acquire) == dlcloses;
     void* function = function_.load(std::memory_order_acquire);
-    if (checked && function != nullptr) return function;
+    return checked && function != nullptr ? function : Check(name, find, function, dlcloses);
+  }
+
+ private:
+  template <typename Find>
+  [[gnu::noinline]] void* Check(const char* name, Find find, void* function, uint64_t dlcloses) {
     if (function == nullptr || ExportBeside(function, name) != function) function = find();
     function_.store(function, std::memory_order_release);
     checked_after_.store(dlcloses, std::memory_order_release);
     return function;
   }
 
- private:
   std::atomic<void*> function_ = nullptr;
   std::atomic<uint64_t> checked_after_ = 0;
 };

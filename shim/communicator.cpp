@@ -3,6 +3,8 @@
 #include <string_view>
 #include <utility>
 
+#include "shim/call_clock.h"
+
 namespace hangsight::shim {
 
 using journal::State;
@@ -22,6 +24,7 @@ void Communicator::SetState(State state) {
 void Communicator::BeginInit(const journal::CommunicatorInfo& info, uint32_t blind_spots) {
   const std::scoped_lock lock(launch_mutex_, info_mutex_);
   serial_ = info.serial;
+  ring_ = 0;
   closed_ = false;
   calls_ = 0;
   collectives_ = {};
@@ -41,10 +44,12 @@ void Communicator::BeginInit(const journal::CommunicatorInfo& info, uint32_t bli
   SetState(State::kInitialising);
 }
 
-bool Communicator::FinishInit(int rank, int size, int device, MarkLevel level) {
+bool Communicator::FinishInit(int rank, int size, int device, size_t ring, MarkLevel level) {
   const std::lock_guard launch_lock(launch_mutex_);
+  ring_ = ring;
   // Nobody waits for a communicator of one.
   const bool marks_work = level == MarkLevel::kOff || size == 1 || marks_.Start(device, level);
+  marking_ = marks_.started();
   const std::lock_guard info_lock(info_mutex_);
   info_.rank = rank;
   info_.size = size;
@@ -79,36 +84,46 @@ void Communicator::Fail(uint32_t serial) {
   if (serial == info_.serial) failed_.store(true, std::memory_order_release);
 }
 
-Communicator::Sequence& Communicator::SequenceOf(const Signature& signature) {
-  if (!IsPointToPoint(signature.op)) return collectives_;
+[[gnu::noinline]] Communicator::Sequence& Communicator::PairOf(const Signature& signature) {
   return pairs_[int64_t{signature.peer} * 2 + (signature.op == Op::kSend ? 1 : 0)];
 }
 
-void Communicator::Append(const Call& call, const Sequence& sequence, journal::Record record) {
-  record.signature = call.signature;
-  record.time = Now();
-  record.seq = sequence.count;
-  record.hash = sequence.hash;
-  record.site = call.origin.site;
-  record.thread = call.origin.thread;
-  record.communicator = serial_;
-  journal_.Append(record);
+Communicator::Sequence& Communicator::SequenceOf(const Signature& signature) {
+  return IsPointToPoint(signature.op) ? PairOf(signature) : collectives_;
 }
 
-void Communicator::Enter(Call& call, Launch& launch) {
+journal::Record Communicator::RecordOf(const Call& call, bool retracted) const {
+  return {.signature = call.signature,
+          .time = TimeOfCall(),
+          .site = call.origin.site,
+          .communicator = serial_,
+          .thread = call.origin.thread,
+          .retracted = retracted};
+}
+
+void Communicator::Append(journal::Record record, const Sequence& sequence, uint64_t index) {
+  record.index = index;
+  record.seq = sequence.count;
+  record.hash = sequence.hash;
+  journal_.records.Append(record, ring_);
+}
+
+[[gnu::flatten]] void Communicator::Enter(Call& call, Launch& launch) {
+  // Early, since its small fields are slow to read back as words just after they are written.
+  journal::Record record = RecordOf(call);
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = SequenceOf(call.signature);
   sequence.hash += HashCall(call.signature, ++sequence.count);
   call.seq = sequence.count;
   launch.last = ++calls_;
   if (launch.first == 0) launch.first = launch.last;
-  Append(call, sequence, {.index = calls_});
+  Append(record, sequence, calls_);
 }
 
 void Communicator::Retract(const Call& call) {
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = SequenceOf(call.signature);
-  Append(call, sequence, {.index = calls_--, .retracted = 1});
+  Append(RecordOf(call, /*retracted=*/true), sequence, calls_--);
   sequence.hash -= HashCall(call.signature, sequence.count--);
 }
 
@@ -120,18 +135,14 @@ void Communicator::NoteOnStream(const Launch& launch) {
   if (marks_.started()) order_.Launched(StreamOf(launch), serial_, launch.last);
 }
 
-void Communicator::BeforeLaunch(const Launch& launch) {
+void Communicator::MarkBegin(const Launch& launch) {
   const std::lock_guard lock(launch_mutex_);
   has_deferred_.store(false, std::memory_order_relaxed);
   if (marks_.started())
     marks_.Open(launch.stream, launch.exact, launch.replay, order_.Of(StreamOf(launch)));
 }
 
-void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
-  if (!Accepted(result)) {
-    if (!Refused(result)) AddBlindSpot(journal::kLaunchFailed);
-    return;
-  }
+void Communicator::MarkEnd(const Launch& launch, ncclResult_t result) {
   const std::lock_guard lock(launch_mutex_);
   if (result == ncclSuccess) {
     marks_.Close(launch.first, launch.last);
@@ -143,7 +154,6 @@ void Communicator::AfterLaunch(const Launch& launch, ncclResult_t result) {
     deferred_thread_ = pthread_self();
     has_deferred_ = true;
   }
-  slot_.returned.store(launch.last, std::memory_order_release);
 }
 
 void Communicator::OnSettled() {
@@ -160,7 +170,7 @@ uint64_t Communicator::EnterBarrier(Op op, const Origin& origin) {
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = barriers_[BarrierIndex(op)];
   ++sequence.count;
-  Append({.signature = {.op = op}, .origin = origin}, sequence, {});
+  Append(RecordOf({.signature = {.op = op}, .origin = origin}), sequence, 0);
   return sequence.count;
 }
 
@@ -168,7 +178,7 @@ void Communicator::LeaveBarrier(Op op, ncclResult_t result) {
   const std::lock_guard lock(launch_mutex_);
   Sequence& sequence = barriers_[BarrierIndex(op)];
   if (Refused(result)) {
-    Append({.signature = {.op = op}}, sequence, {.retracted = 1});
+    Append(RecordOf({.signature = {.op = op}}, /*retracted=*/true), sequence, 0);
     --sequence.count;
   } else {
     ++slot_.barriers_returned[BarrierIndex(op)];
@@ -215,6 +225,7 @@ void Communicator::CancelTeardown() {
 bool Communicator::Close() {
   const std::lock_guard launch_lock(launch_mutex_);
   if (std::exchange(closed_, true)) return false;
+  marking_ = false;
   marks_.Release();
   pairs_ = {};
   const std::lock_guard info_lock(info_mutex_);

@@ -42,14 +42,14 @@ struct Launch {
 
 // This process's side of one NCCL communicator, and the only writer of its slot in the journal.
 // Objects are reused but never freed, so a stale pointer is harmless.
-class Communicator {
+class alignas(64) Communicator {
  public:
   Communicator(journal::Journal& journal, StreamOrder& order, journal::Communicator& slot)
       : journal_(journal), order_(order), slot_(slot), marks_(slot) {}
 
   void BeginInit(const journal::CommunicatorInfo& info, uint32_t blind_spots);
   // Returns whether GPU marks could be started.
-  bool FinishInit(int rank, int size, int device, MarkLevel level);
+  bool FinishInit(int rank, int size, int device, size_t ring, MarkLevel level);
   void FailInit(ncclResult_t result, const char* error);
   // Keeps the first only.
   void NoteAsyncError(ncclResult_t result, const char* error);
@@ -58,8 +58,17 @@ class Communicator {
   void Enter(Call& call, Launch& launch);
   // Undoes the latest Enter.
   void Retract(const Call& call);
-  void BeforeLaunch(const Launch& launch);
-  void AfterLaunch(const Launch& launch, ncclResult_t result);
+  void BeforeLaunch(const Launch& launch) {
+    if (marking_.load(std::memory_order_relaxed)) MarkBegin(launch);
+  }
+  void AfterLaunch(const Launch& launch, ncclResult_t result) {
+    if (Accepted(result)) {
+      if (marking_.load(std::memory_order_relaxed)) MarkEnd(launch, result);
+      slot_.returned.store(launch.last, std::memory_order_release);
+    } else if (!Refused(result)) {
+      AddBlindSpot(journal::kLaunchFailed);
+    }
+  }
   // The application saw that no call is in progress, so a background launch has been made.
   void OnSettled();
 
@@ -99,11 +108,15 @@ class Communicator {
     uint64_t hash = 0;
   };
 
+  Sequence& PairOf(const Signature& signature);
   Sequence& SequenceOf(const Signature& signature);
-  void Append(const Call& call, const Sequence& sequence, journal::Record record);
+  journal::Record RecordOf(const Call& call, bool retracted = false) const;
+  void Append(journal::Record record, const Sequence& sequence, uint64_t index);
   void SetState(journal::State state);
   void SetError(ncclResult_t result, const char* error);
   StreamOrder::Key StreamOf(const Launch& launch) const;
+  void MarkBegin(const Launch& launch);
+  void MarkEnd(const Launch& launch, ncclResult_t result);
   void NoteOnStream(const Launch& launch);
 
   journal::Journal& journal_;
@@ -119,12 +132,14 @@ class Communicator {
   // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
   std::mutex launch_mutex_;
   uint32_t serial_ = 0;
+  size_t ring_ = 0;
   bool closed_ = true;
   uint64_t calls_ = 0;
   Sequence collectives_;
   std::array<Sequence, kBarrierOps> barriers_;
   std::unordered_map<int64_t, Sequence> pairs_;
   GpuMarks marks_;
+  std::atomic<bool> marking_ = false;  // Spares a launch the lock if there are no marks to make.
 
   std::atomic<bool> has_deferred_ = false;
   Launch deferred_;

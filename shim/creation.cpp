@@ -179,8 +179,9 @@ void Creations::MakeReady(Communicator& communicator) {
     return;
   }
   const MarkLevel level = shim_.settings.gpu;
-  if (!communicator.FinishInit(Ask(REAL_UNWRAPPED(ncclCommUserRank), handle), size,
-                               Ask(REAL_UNWRAPPED(ncclCommCuDevice), handle), level)) {
+  const int rank = Ask(REAL_UNWRAPPED(ncclCommUserRank), handle);
+  const int device = Ask(REAL_UNWRAPPED(ncclCommCuDevice), handle);
+  if (!communicator.FinishInit(rank, size, device, shim_.registry.RingOf(device), level)) {
     Warn("cannot use the CUDA driver to follow the GPU; hangs are reported but not proven");
   } else if (level != MarkLevel::kOff) {
     shim_.StartPolling();

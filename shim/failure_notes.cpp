@@ -2,6 +2,7 @@
 
 #include "hangsight/python_exceptions.h"
 #include "shim/host_thread.h"
+#include "shim/keep_errno.h"
 #include "shim/python_end.h"
 #include "shim/shim.h"
 
@@ -23,17 +24,6 @@ struct ThreadNotes {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadNotes thread_notes{};
 
-class KeepErrno {
- public:
-  KeepErrno() = default;
-  KeepErrno(const KeepErrno&) = delete;
-  KeepErrno& operator=(const KeepErrno&) = delete;
-  ~KeepErrno() { errno = hosts_; }
-
- private:
-  const int hosts_ = errno;
-};
-
 // A thread's own list of exceptions cannot change while it is in here.
 uintptr_t HandledByThisThread(const PythonRuntime& python) {
   const uintptr_t thread = python.OwnThread();
@@ -53,7 +43,9 @@ bool ExceptionLayoutFits(const PythonRuntime& python) {
 }  // namespace
 
 FailureNotes::FailureNotes(journal::Journal& journal, Sites& sites)
-    : journal_(journal), sites_(sites), layout_fits_(ExceptionLayoutFits(sites.python())) {
+    : journal_(journal),
+      sites_(sites),
+      layout_fits_(sites.on() && ExceptionLayoutFits(sites.python())) {
   if (!layout_fits_) return;
   WatchForUncaughtException([](uintptr_t exception) {
     WithShim([&](Shim& shim) { shim.failures.OnUncaught(exception); });
@@ -73,7 +65,7 @@ void FailureNotes::OnAllocationFailed(uint64_t bytes) {
   const Instant earlier = bytes == thread_notes.failed_bytes ? FailureRetried() : Instant();
   const bool autograd = IsAutogradThread();
   const journal::FailedAllocation failure{bytes, sites_.Current(autograd), Now(),
-                                          journal_.records_reserved};
+                                          journal_.records.total()};
   thread_notes.failed_at = failure.time;
   thread_notes.failed_bytes = bytes;
   thread_notes.failed_python_site = sites_.CurrentInPython(autograd);
@@ -109,7 +101,10 @@ void FailureNotes::BeforeCall() {
   thread_notes.failed_at = {};
   if (!CanReadExceptions()) return;
   const uintptr_t exception = HandledByThisThread(sites_.python());
-  if (exception == thread_notes.exception) return;
+  if (exception != thread_notes.exception) OnOtherHandled(exception);
+}
+
+[[gnu::noinline]] void FailureNotes::OnOtherHandled(uintptr_t exception) {
   if (const uintptr_t over = std::exchange(thread_notes.exception, 0)) {
     const std::lock_guard lock(mutex_);
     if (still_handled_ == over) still_handled_ = 0;
@@ -144,7 +139,7 @@ void FailureNotes::Note(uintptr_t exception, bool uncaught) {
   const auto read = python::ExceptionReader(sites_.python().ReaderOf(memory)).Read(exception);
   thread_notes.exception = exception;
   if (!read) return;
-  journal::Exception entry{sites_.Add(read->frames), Now(), journal_.records_reserved, uncaught};
+  journal::Exception entry{sites_.Add(read->frames), Now(), journal_.records.total(), uncaught};
   read->type.copy(entry.type.data(), entry.type.size() - 1);
   read->message.copy(entry.message.data(), entry.message.size() - 1);
 

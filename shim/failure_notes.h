@@ -24,6 +24,8 @@ class FailureNotes {
   bool CanReadExceptions() const { return layout_fits_ && sites_.python().readable(); }
   // Reads another thread's if this one does not run Python.
   uintptr_t HandledAtTeardown() const;
+  // The thread now handles this one, or none if it is zero.
+  void OnOtherHandled(uintptr_t exception);
   void Note(uintptr_t exception, bool uncaught);
   // If the thread's last request failed, and was made from this line: when that was. Else zero.
   Instant FailureRetried();

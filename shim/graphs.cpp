@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shim/host_thread.h"
+#include "shim/launch.h"
 
 namespace hangsight::shim {
 namespace {
@@ -14,8 +15,7 @@ CaptureId AskDriver(CUstream stream) {
 
 }  // namespace
 
-CaptureId Graphs::CaptureOf(CUstream stream) const {
-  if (!capturing_.load(std::memory_order_acquire)) return 0;
+CaptureId Graphs::AmongCaptures(CUstream stream) const {
   const CaptureId capture = AskDriver(stream);
   const std::lock_guard lock(mutex_);
   return captures_.contains(capture) ? capture : 0;
@@ -69,12 +69,11 @@ void Graphs::Instantiate(CUgraphExec executable, CUgraph graph, bool hidden) {
 }
 
 void Graphs::Replay(CUgraphExec executable, CUstream stream, journal::Journal& journal) {
-  std::unique_lock lock(mutex_);
   const std::shared_ptr<const Graph> graph = Find(executable);
-  lock.unlock();
   if (graph == nullptr) return;
   const int32_t thread = EnlistThread(journal);
-  std::vector<Launch> launches;
+  std::vector<Launch>& launches = OpenGroup().replayed;
+  launches.clear();
   for (const Part& part : graph->parts) {
     if (part.communicator->info().serial != part.serial) continue;
     // The graph's other kernels come before the calls, so no mark can tell when they are reached.
@@ -92,8 +91,7 @@ void Graphs::Replay(CUgraphExec executable, CUstream stream, journal::Journal& j
 }
 
 void Graphs::Forget(const void* handle) {
-  const std::lock_guard lock(mutex_);
-  by_handle_.erase(handle);
+  Set(handle, nullptr);
 }
 
 void Graphs::Follow(Graph& graph) {
@@ -102,17 +100,14 @@ void Graphs::Follow(Graph& graph) {
 }
 
 std::shared_ptr<Graphs::Graph> Graphs::Find(const void* handle) const {
-  const auto found = by_handle_.find(handle);
-  return found != by_handle_.end() ? found->second : nullptr;
+  return by_handle_.Find(reinterpret_cast<uintptr_t>(handle));
 }
 
 // A handle that was destroyed out of our sight may come back as another's.
 void Graphs::Set(const void* handle, std::shared_ptr<Graph> graph) {
-  if (graph != nullptr) {
-    by_handle_[handle] = std::move(graph);
-  } else {
-    by_handle_.erase(handle);
-  }
+  const auto key = reinterpret_cast<uintptr_t>(handle);
+  if (graph == nullptr) return by_handle_.Erase(key);
+  by_handle_.Update(key, [&](std::shared_ptr<Graph>& held) { held = std::move(graph); });
 }
 
 }  // namespace hangsight::shim

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "shim/communicator.h"
+#include "shim/handle_table.h"
 
 namespace hangsight::shim {
 
@@ -15,7 +16,9 @@ namespace hangsight::shim {
 class Graphs {
  public:
   // The followed capture that this stream is in, or zero. Free while there is none.
-  CaptureId CaptureOf(CUstream stream) const;
+  CaptureId CaptureOf(CUstream stream) const {
+    return capturing_.load(std::memory_order_acquire) ? AmongCaptures(stream) : 0;
+  }
 
   void BeginCapture(CUstream stream);
   // Takes a call that NCCL has put into its capture.
@@ -45,6 +48,7 @@ class Graphs {
     bool followed = false;  // Its replays are known to pass through us.
   };
 
+  CaptureId AmongCaptures(CUstream stream) const;
   static void Follow(Graph& graph);
   std::shared_ptr<Graph> Find(const void* handle) const;
   void Set(const void* handle, std::shared_ptr<Graph> graph);
@@ -53,7 +57,7 @@ class Graphs {
   mutable std::mutex mutex_;
   std::unordered_map<CaptureId, Graph> captures_;
   // Graphs and executables that hold calls.
-  std::unordered_map<const void*, std::shared_ptr<Graph>> by_handle_;
+  HandleTable<std::shared_ptr<Graph>> by_handle_;
 };
 
 }  // namespace hangsight::shim

@@ -25,7 +25,7 @@ cudaError_t Wait(Forward forward, Begin begin) {
   HostWaitScope scope;
   WithOrder([&](Shim& shim) {
     if (!ThreadEnlisted()) return;
-    shim.journal.waits_seen.store(1, std::memory_order_relaxed);
+    if (shim.journal.waits_seen == 0) shim.journal.waits_seen = 1;
     begin(scope, shim.stream_order);
   });
   return forward();

@@ -12,7 +12,6 @@ namespace hangsight::shim {
 namespace {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local int open_dlcloses = 0;
-uint64_t dlcloses = 0;
 
 template <typename Function>
 BEFORE_SANITIZERS Function* Displaced(Function** cache, const char* name) {
@@ -30,10 +29,6 @@ bool InsideDlclose() {
   return open_dlcloses > 0;
 }
 
-uint64_t Dlcloses() {
-  return __atomic_load_n(&dlcloses, __ATOMIC_ACQUIRE);
-}
-
 }  // namespace hangsight::shim
 
 using namespace hangsight::shim;
@@ -45,7 +40,7 @@ extern "C" {
   ++open_dlcloses;
   const int result = Displaced(&cache, "dlclose")(handle);
   --open_dlcloses;
-  __atomic_fetch_add(&dlcloses, 1, __ATOMIC_RELEASE);
+  __atomic_fetch_add(&dlcloses_returned, 1, __ATOMIC_RELEASE);
   return result;
 }
 

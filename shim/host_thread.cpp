@@ -39,16 +39,7 @@ void ReleaseAtThreadExit() {
   if (key) pthread_setspecific(*key, &self);
 }
 
-}  // namespace
-
-bool IsAutogradThread() {
-  std::array<char, 17> name{};
-  prctl(PR_GET_NAME, name.data());
-  return std::string_view(name.data()).starts_with("pt_autograd");
-}
-
-int32_t EnlistThread(journal::Journal& journal) {
-  if (self.id != 0) return self.id;
+[[gnu::noinline]] void Enlist(journal::Journal& journal) {
   self = {
       .journal = &journal, .id = gettid(), .autograd = static_cast<uint8_t>(IsAutogradThread())};
   uint32_t position = 0;
@@ -61,6 +52,18 @@ int32_t EnlistThread(journal::Journal& journal) {
   uint32_t used = journal.threads_used;
   while (used <= position && !journal.threads_used.compare_exchange_weak(used, position + 1)) {
   }
+}
+
+}  // namespace
+
+bool IsAutogradThread() {
+  std::array<char, 17> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()).starts_with("pt_autograd");
+}
+
+int32_t EnlistThread(journal::Journal& journal) {
+  if (self.id == 0) Enlist(journal);
   return self.id;
 }
 

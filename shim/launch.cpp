@@ -42,16 +42,6 @@ void ForgetGroupsOfAllCopies() {
   for (const ParkedGroup& parked : thread_state.parked) Clear(parked.group);
 }
 
-Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature) {
-  // NCCL drops an empty collective, so ranks need not agree on those. An empty send counts.
-  if (signature.count == 0 && !IsPointToPoint(signature.op)) return nullptr;
-  Communicator* communicator = shim.creations.Find(handle);
-  if (communicator != nullptr && communicator->initialising.load(std::memory_order_relaxed)) {
-    shim.creations.MakeReady(*communicator);
-  }
-  return communicator;
-}
-
 void BeginGroupLaunch(Shim& shim, Group& group) {
   std::vector<Launch>& launches = group.launches;
   for (Call& call : group.calls) {
@@ -75,21 +65,6 @@ void BeginGroupLaunch(Shim& shim, Group& group) {
       }
     }
     launch.communicator->BeforeLaunch(launch);
-  }
-}
-
-void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
-                  ncclResult_t result) {
-  for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, result);
-  if (shim.inputs.on()) shim.inputs.Finish(calls, Accepted(result));
-  if (Accepted(result)) {
-    for (const Call& call : calls) {
-      if (call.capture != 0) shim.graphs.Hold(call);
-    }
-    return;
-  }
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-    if (call->capture == 0) call->communicator->Retract(*call);
   }
 }
 

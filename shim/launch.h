@@ -17,6 +17,7 @@ struct Group {
   std::vector<Call> calls;
   std::vector<Launch> launches;
   std::vector<Creation> creations;
+  std::vector<Launch> replayed;  // No part of the group: room that spares a replay its allocation.
 };
 
 struct ParkedGroup {
@@ -75,7 +76,16 @@ void ForgetOpenGroup();
 void ForgetGroupsOfAllCopies();
 
 // The communicator for a call that will take a place in its order, or null.
-Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature);
+inline Communicator* CommunicatorFor(Shim& shim, ncclComm_t handle, const Signature& signature) {
+  // NCCL drops an empty collective, so ranks need not agree on those. An empty send counts.
+  if (signature.count == 0 && !IsPointToPoint(signature.op)) return nullptr;
+  Communicator* communicator = shim.registry.Find(handle);
+  if (communicator == nullptr) communicator = shim.creations.Find(handle);
+  if (communicator != nullptr && communicator->initialising.load(std::memory_order_relaxed)) {
+    shim.creations.MakeReady(*communicator);
+  }
+  return communicator;
+}
 
 // Answers a call on a communicator that the watcher has made fail. As in NCCL, its group fails too.
 inline ncclResult_t RefuseWithVerdict() {
@@ -85,8 +95,22 @@ inline ncclResult_t RefuseWithVerdict() {
 
 // Journals the open group's calls, just before the outermost GroupEnd is forwarded.
 void BeginGroupLaunch(Shim& shim, Group& group);
-void FinishLaunch(Shim& shim, std::span<const Call> calls, std::span<const Launch> launches,
-                  ncclResult_t result);
+
+[[gnu::always_inline]] inline void FinishLaunch(Shim& shim, std::span<const Call> calls,
+                                                std::span<const Launch> launches,
+                                                ncclResult_t result) {
+  for (const Launch& launch : launches) launch.communicator->AfterLaunch(launch, result);
+  if (shim.inputs.on()) shim.inputs.Finish(calls, Accepted(result));
+  if (Accepted(result)) {
+    for (const Call& call : calls) {
+      if (call.capture != 0) shim.graphs.Hold(call);
+    }
+    return;
+  }
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+    if (call->capture == 0) call->communicator->Retract(*call);
+  }
+}
 
 template <typename Forward>
 ncclResult_t Enqueue(const Signature& signature, ncclComm_t handle, cudaStream_t stream,

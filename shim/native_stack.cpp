@@ -8,9 +8,11 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "hangsight/signature.h"
 #include "hangsight/text.h"
+#include "shim/hooks_loader.h"
 #include "shim/loader_use.h"
 
 namespace hangsight::shim {
@@ -103,10 +105,20 @@ void NativeStack::CheckLibraries(uint64_t unloads) {
   std::set<uint64_t> loaded;
   for (const Library& library : Libraries()) loaded.insert(library.Identity());
   const std::lock_guard lock(mutex_);
-  library_gone_ |=
-      !std::includes(loaded.begin(), loaded.end(), libraries_seen_.begin(), libraries_seen_.end());
+  library_gone_ |= std::erase_if(libraries_seen_, [&](const auto& seen) {
+                     return !loaded.contains(seen.first);
+                   }) > 0;
   if (library_gone_) unwinder_ = UnwindWithLibgcc;
   unloads_checked_ = unloads;
+}
+
+uint64_t NativeStack::Generation() {
+  if (const uint64_t dlcloses = Dlcloses(); dlcloses != dlcloses_seen_) {
+    const LoaderUse use;
+    if (const uint64_t unloads = Unloads(); unloads != unloads_checked_) CheckLibraries(unloads);
+    dlcloses_seen_ = dlcloses;
+  }
+  return unloads_checked_;
 }
 
 NativeStack::Capture NativeStack::Take(std::span<void*> room) {
@@ -136,12 +148,13 @@ NativeSite NativeStack::Resolve(std::span<void* const> addresses) {
     if (library == libraries.end() || library->Holds(reinterpret_cast<uintptr_t>(&Unloads)))
       continue;
     const uint64_t offset = address - library->bias;
-    site.frames.push_back({true, PathOf(*library), library->build_id, offset});
     if (const std::string_view file = BaseName(library->name); !IsSystemRuntime(file)) {
       site.id = HashOf(site.id, XXH3_64bits(file.data(), file.size()), offset);
     }
     const std::lock_guard lock(mutex_);
-    libraries_seen_.insert(library->Identity());
+    std::string& path = libraries_seen_[library->Identity()];
+    if (path.empty()) path = PathOf(*library);
+    site.frames.push_back({true, path, library->build_id, offset});
     if (site.frames.size() == journal::kMaxStackDepth) break;
   }
   return site;

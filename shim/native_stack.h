@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +29,9 @@ class NativeStack {
 
   explicit NativeStack(bool host_is_python) : host_is_python_(host_is_python) {}
 
+  // Changes when a library is unloaded. It asks the loader only after a dlclose.
+  uint64_t Generation();
+
   Capture Take(std::span<void*> room);
 
   // Leaves our own frames out.
@@ -42,9 +45,10 @@ class NativeStack {
   std::atomic<bool> started_ = false;
   std::atomic<Unwinder> unwinder_ = UnwindWithLibgcc;
   std::atomic<uint64_t> unloads_checked_ = 0;
+  std::atomic<uint64_t> dlcloses_seen_ = 0;
 
   std::mutex mutex_;
-  std::set<uint64_t> libraries_seen_;
+  std::map<uint64_t, std::string> libraries_seen_;  // Their paths, by identity.
   bool library_gone_ = false;
 };
 

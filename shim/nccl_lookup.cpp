@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <string_view>
 
 #include "hangsight/settings.h"
 #include "shim/bound_wrappers.h"
 #include "shim/hooks_loader.h"
+#include "shim/keep_errno.h"
 #include "shim/library_search.h"
 #include "shim/nccl_copy.h"
 
@@ -124,10 +124,8 @@ Dlsym RouteNcclLookup(Lookup& lookup, const void* caller) {
       std::find(kWrappedNames.begin(), kWrappedNames.end(), std::string_view(lookup.name));
   // With RTLD_NEXT, an earlier preload finds our export, which is how its calls reach us.
   if (name == kWrappedNames.end() || lookup.handle == RTLD_NEXT) return NextDlsym();
-  const int error = errno;
-  const Dlsym finish = Route(lookup, static_cast<Wrapped>(name - kWrappedNames.begin()), caller);
-  errno = error;
-  return finish;
+  const KeepErrno keep;
+  return Route(lookup, static_cast<Wrapped>(name - kWrappedNames.begin()), caller);
 }
 
 }  // namespace hangsight::shim

@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <string_view>
+#include <utility>
 
 namespace hangsight::shim {
 namespace {
@@ -44,6 +45,23 @@ bool CodeSizeMatches(const python::Layout& layout, uintptr_t code_type) {
   return size == layout.code_size;
 }
 
+// One for each version, since this runs on every call and its offsets are then constants.
+template <size_t kVersion>
+[[gnu::flatten]] uint64_t KeyOfFrames(uintptr_t thread, uintptr_t code_type) {
+  // A thread's own frames cannot change while it is in here.
+  OwnMemory memory;
+  const python::Reader reader(python::kLayouts[kVersion], code_type, memory);
+  uint64_t key = 0;
+  const bool whole = reader.Walk(
+      thread, [&](const python::RawFrame& frame) { key = Chain(key, reader.Fingerprint(frame)); });
+  return whole ? key : 0;
+}
+
+template <size_t... kVersion>
+auto KeyFunctionFor(const python::Layout& layout, std::index_sequence<kVersion...>) {
+  return std::array{KeyOfFrames<kVersion>...}[&layout - python::kLayouts.data()];
+}
+
 }  // namespace
 
 PythonRuntime::PythonRuntime() {
@@ -59,6 +77,12 @@ PythonRuntime::PythonRuntime() {
       Find("PyInterpreterState_ThreadHead", newest_thread_);
   layout_ = known ? layout : nullptr;
   minor_ = known ? layout->minor : python::kAbsent;
+  if (known) key_of_ = KeyFunctionFor(*layout, std::make_index_sequence<python::kLayouts.size()>());
+}
+
+uint64_t PythonRuntime::OwnKey() const {
+  const uintptr_t thread = OwnThread();
+  return thread != 0 ? key_of_(thread, code_type_) : 0;
 }
 
 bool PythonRuntime::readable() const {

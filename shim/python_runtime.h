@@ -25,6 +25,9 @@ class PythonRuntime {
   // Zero if the calling thread has no thread state.
   uintptr_t OwnThread() const { return own_thread_(); }
 
+  // The chained fingerprints of the calling thread's frames. Zero if it has none.
+  uint64_t OwnKey() const;
+
   // Usually the main thread. The others can be reached from it.
   uintptr_t OldestThread() const;
 
@@ -33,6 +36,7 @@ class PythonRuntime {
  private:
   int minor_ = 0;
   const python::Layout* layout_ = nullptr;
+  uint64_t (*key_of_)(uintptr_t thread, uintptr_t code_type) = nullptr;
   uintptr_t code_type_ = 0;
   int (*initialised_)() = nullptr;
   int (*finalising_)() = nullptr;

@@ -73,24 +73,31 @@ void* LinkedTarget(Wrapped function, const void* caller) {
   });
 }
 
+struct KnownCaller {
+  Segment code;
+  uint64_t dlcloses;
+  NcclCopy* copy;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::array<KnownCaller, 4>
+    recent_callers{};
+
+[[gnu::noinline]] NcclCopy* MeetCaller(const void* caller, uint64_t dlcloses) {
+  const std::optional<Place> place = PlaceOf(caller);
+  const Segment code = place ? place->segment : Segment{reinterpret_cast<uintptr_t>(caller), 1};
+  std::shift_right(recent_callers.begin(), recent_callers.end(), 1);
+  recent_callers[0] = {code, dlcloses, FindOtherCopy(caller)};
+  return recent_callers[0].copy;
+}
+
 }  // namespace
 
 NcclCopy* OtherCopyLinkedBy(const void* caller) {
-  struct Known {
-    Segment code;
-    uint64_t dlcloses;
-    NcclCopy* copy;
-  };
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::array<Known, 4> recent{};
   const uint64_t dlcloses = Dlcloses();
-  for (const Known& known : recent) {
+  for (const KnownCaller& known : recent_callers) {
     if (known.code.Holds(caller) && known.dlcloses == dlcloses) return known.copy;
   }
-  const std::optional<Place> place = PlaceOf(caller);
-  const Segment code = place ? place->segment : Segment{reinterpret_cast<uintptr_t>(caller), 1};
-  std::shift_right(recent.begin(), recent.end(), 1);
-  recent[0] = {code, dlcloses, FindOtherCopy(caller)};
-  return recent[0].copy;
+  return MeetCaller(caller, dlcloses);
 }
 
 void* FindRealFunction(const char* name) {

@@ -1,5 +1,7 @@
 #include "shim/registry.h"
 
+#include <algorithm>
+
 namespace hangsight::shim {
 namespace {
 
@@ -42,11 +44,22 @@ void Registry::Remove(Communicator& communicator) {
   closed_.push_back(&communicator);
 }
 
+size_t Registry::RingOf(int device) {
+  const std::lock_guard lock(mutex_);
+  const size_t place = std::find(devices_.begin(), devices_.end(), device) - devices_.begin();
+  if (place == devices_.size()) devices_.push_back(device);
+  return place % journal::kRings;
+}
+
 Communicator* Registry::FindSlowly(ncclComm_t handle) {
   const std::lock_guard lock(mutex_);
   const auto found = by_handle_.find(handle);
   if (found == by_handle_.end()) return nullptr;
-  CacheEntry(handle).store(found->second, std::memory_order_release);
+  Set& set = CacheSet(handle);
+  const auto* spare = std::find_if(set.begin(), set.end() - 1, [&](const Communicator* cached) {
+    return cached == nullptr || cached->handle == nullptr || &CacheSet(cached->handle) != &set;
+  });
+  set[spare - set.begin()].store(found->second, std::memory_order_release);
   return found->second;
 }
 

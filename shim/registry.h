@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "shim/communicator.h"
 
@@ -20,10 +21,16 @@ class Registry {
   void Bind(Communicator& communicator, ncclComm_t handle);
   void Remove(Communicator& communicator);
 
+  // Where in the journal the calls for this GPU go.
+  size_t RingOf(int device);
+
   // Takes no lock in the steady state.
   Communicator* Find(ncclComm_t handle) {
-    Communicator* cached = CacheEntry(handle).load(std::memory_order_acquire);
-    if (cached != nullptr && handle != nullptr && cached->handle == handle) return cached;
+    if (handle == nullptr) return nullptr;
+    for (const std::atomic<Communicator*>& entry : CacheSet(handle)) {
+      Communicator* cached = entry.load(std::memory_order_acquire);
+      if (cached != nullptr && cached->handle == handle) return cached;
+    }
     return FindSlowly(handle);
   }
 
@@ -34,23 +41,26 @@ class Registry {
   }
 
  private:
-  std::atomic<Communicator*>& CacheEntry(ncclComm_t handle) {
+  using Set = std::array<std::atomic<Communicator*>, 4>;
+
+  Set& CacheSet(ncclComm_t handle) {
     constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
     return cache_[(reinterpret_cast<uintptr_t>(handle) * kGoldenRatio) >> (64 - kCacheBits)];
   }
   Communicator* FindSlowly(ncclComm_t handle);
 
-  static constexpr int kCacheBits = 12;
+  static constexpr int kCacheBits = 10;
 
   journal::Journal& journal_;
   StreamOrder& order_;
-  std::array<std::atomic<Communicator*>, 1 << kCacheBits> cache_{};
+  std::array<Set, 1 << kCacheBits> cache_{};
   std::array<Communicator*, journal::kCommunicators> slots_{};
 
   std::mutex mutex_;
   uint32_t serial_ = 0;
   std::unordered_map<ncclComm_t, Communicator*> by_handle_;
   std::deque<Communicator*> closed_;
+  std::vector<int> devices_;  // In the order of their first use.
 };
 
 }  // namespace hangsight::shim

@@ -76,7 +76,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
            WatcherCommand command, Descriptor file)
     : settings(std::move(parsed)),
       journal(memory),
-      sites(memory),
+      sites(memory, settings.sites),
       watcher(socket_name, std::move(command), std::move(file)),
       registry(memory, stream_order),
       creations(*this),

@@ -11,18 +11,23 @@ class SiteCache {
  public:
   // Zero if it is not there.
   uint64_t Find(uint64_t key) const {
-    for (const Entry& entry : sets_[key % kSets]) {
-      const uint64_t id = entry.id.load(std::memory_order_relaxed);
-      if ((entry.check.load(std::memory_order_relaxed) ^ id) == key) return id;
+    for (const size_t set : SetsFor(key)) {
+      for (const Entry& entry : sets_[set]) {
+        const uint64_t id = entry.id.load(std::memory_order_relaxed);
+        if ((entry.check.load(std::memory_order_relaxed) ^ id) == key) return id;
+      }
     }
     return 0;
   }
 
   void Add(uint64_t key, uint64_t id) {
-    Set& set = sets_[key % kSets];
-    Entry* chosen = &set[added_.fetch_add(1, std::memory_order_relaxed) % set.size()];
-    for (Entry& entry : set) {
-      if (entry.id.load(std::memory_order_relaxed) == 0) chosen = &entry;
+    const auto [first, second] = SetsFor(key);
+    const uint32_t turn = added_.fetch_add(1, std::memory_order_relaxed);
+    Entry* chosen = &sets_[first][turn % sets_[first].size()];
+    for (const size_t set : {second, first}) {
+      for (Entry& entry : sets_[set]) {
+        if (entry.id.load(std::memory_order_relaxed) == 0) chosen = &entry;
+      }
     }
     chosen->id.store(id, std::memory_order_relaxed);
     chosen->check.store(key ^ id, std::memory_order_relaxed);
@@ -30,6 +35,11 @@ class SiteCache {
 
  private:
   static constexpr size_t kSets = 4096;
+
+  // With one, a few of a program's sites would displace each other for ever.
+  static std::array<size_t, 2> SetsFor(uint64_t key) {
+    return {(key >> 52) % kSets, (key >> 40) % kSets};
+  }
 
   // One that two threads wrote half each matches no key.
   struct Entry {

@@ -1,19 +1,14 @@
 #include "shim/sites.h"
 
-#include <bit>
-
 #include "hangsight/text.h"
 #include "shim/backward_caller.h"
+#include "shim/keep_errno.h"
 
 namespace hangsight::shim {
 namespace {
 
 // Room for those of the shim and the unwinder, which are left out later.
 constexpr size_t kOwnFrames = 16;
-
-uint64_t Chain(uint64_t key, uint64_t fingerprint) {
-  return (std::rotl(key, 23) ^ fingerprint) * 0x9E3779B97F4A7C15;
-}
 
 // Without directories, which differ between nodes.
 uint64_t IdOf(const std::vector<python::Frame>& frames) {
@@ -37,41 +32,39 @@ std::vector<NamedFrame> Named(const std::vector<python::Frame>& frames) {
 
 }  // namespace
 
-Sites::Sites(journal::Journal& journal) : native_(python_.present()), writer_(journal.sites) {
+Sites::Sites(journal::Journal& journal, bool on)
+    : on_(on), native_(python_.present()), writer_(journal.sites) {
   journal.python.Store(python_.Describe());
 }
 
 uint64_t Sites::Current(bool autograd) {
-  const int hosts_errno = errno;
-  uint64_t id = CurrentInPython(autograd);
-  if (id == 0) id = FromNativeFrames();
-  errno = hosts_errno;
-  return id;
+  if (!on_) return 0;
+  const KeepErrno keep;
+  const uint64_t id = CurrentInPython(autograd);
+  return id != 0 ? id : FromNativeFrames();
 }
 
 uint64_t Sites::FromPython(bool autograd) {
-  // A thread's own frames cannot change while it is in here.
-  OwnMemory memory;
-  const auto own = python_.ReaderOf(memory);
-  const uintptr_t thread = python_.OwnThread();
-  const auto walk = [&](auto visit) { return thread == 0 || own.Walk(thread, visit); };
-  uint64_t key = 0;
-  if (!walk([&](const python::RawFrame& frame) { key = Chain(key, own.Fingerprint(frame)); })) {
-    return 0;
-  }
-
   BackwardCaller* caller = autograd ? &OwnBackwardCaller(python_) : nullptr;
-  std::span<const python::RawFrame> waiting;
-  if (caller != nullptr) waiting = caller->Find();
-  for (const auto& frame : waiting) key = Chain(key, caller->reader().Fingerprint(frame));
+  const uint64_t callers_key = caller != nullptr ? caller->Key() : 0;
+  const uint64_t key = Chain(python_.OwnKey(), callers_key);
   if (key == 0) return 0;
   if (const uint64_t known = cache_.Find(key)) return known;
 
   std::vector<python::Frame> frames;
-  walk([&](const python::RawFrame& frame) { own.Resolve(frame, frames); });
-  for (const auto& frame : waiting) caller->reader().Resolve(frame, frames);
+  OwnMemory memory;
+  const auto own = python_.ReaderOf(memory);
+  if (const uintptr_t thread = python_.OwnThread()) {
+    own.Walk(thread, [&](const python::RawFrame& frame) { own.Resolve(frame, frames); });
+  }
+  bool whole = true;
+  if (callers_key != 0) {
+    const std::vector<python::RawFrame>& waiting = caller->Find();
+    for (const auto& frame : waiting) caller->reader().Resolve(frame, frames);
+    whole = caller->KeyOfFound() == callers_key;
+  }
   const uint64_t id = Add(frames);
-  if (id != 0) cache_.Add(key, id);
+  if (id != 0 && whole) cache_.Add(key, id);
   return id;
 }
 
@@ -82,15 +75,29 @@ uint64_t Sites::Add(const std::vector<python::Frame>& frames) {
   return id;
 }
 
-uint64_t Sites::FromNativeFrames() {
+[[gnu::noinline]] uint64_t Sites::FromNativeFrames() {
+  const StackShapes::Stack stack(__builtin_frame_address(0), native_.Generation());
+  const uint64_t known = shapes_.Recognise(stack, [&](uint64_t key) { return cache_.Find(key); });
+  return known != 0 ? known : ByUnwinding(stack);
+}
+
+uint64_t Sites::ByUnwinding(const StackShapes::Stack& stack) {
   std::array<void*, journal::kMaxStackDepth + kOwnFrames> room;
   const NativeStack::Capture capture = native_.Take(room);
-  if (const uint64_t known = cache_.Find(capture.key)) return known;
-  const NativeSite site = native_.Resolve(capture.addresses);
-  if (site.id == 0) return 0;
-  writer_.Add(site.id, site.frames);
-  cache_.Add(capture.key, site.id);
-  return site.id;
+  uint64_t id = cache_.Find(capture.key);
+  if (id == 0) {
+    const NativeSite site = native_.Resolve(capture.addresses);
+    if (site.id == 0) return 0;
+    writer_.Add(site.id, site.frames);
+    cache_.Add(capture.key, id = site.id);
+  }
+  // Learning is slower than this, so a stack that has no shape is tried only once.
+  const uint64_t attempt = HashOf(capture.key, reinterpret_cast<uintptr_t>(stack.words));
+  if (shapes_.CanLearn(stack) && cache_.Find(attempt) == 0) {
+    const uint64_t key = shapes_.Learn(stack);
+    cache_.Add(key != 0 ? key : attempt, id);
+  }
+  return id;
 }
 
 }  // namespace hangsight::shim

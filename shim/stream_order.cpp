@@ -16,9 +16,10 @@ bool IsDefault(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-// The count of launches wraps.
 bool Earlier(const journal::Dependency& a, const journal::Dependency& b) {
   if (a.communicator == 0 || b.communicator == 0) return a.communicator < b.communicator;
+  if (a.communicator == b.communicator) return a.index < b.index;
+  // The order wraps.
   return static_cast<int32_t>(a.order - b.order) < 0;
 }
 
@@ -34,50 +35,37 @@ void Add(journal::Dependencies& list, const journal::Dependency& added) {
 
 StreamOrder::Key StreamOrder::Key::OfStream(CUstream stream, int device) {
   if (!IsDefault(stream)) return {reinterpret_cast<uintptr_t>(stream)};
-  return {0, device, stream == CU_STREAM_PER_THREAD ? pthread_self() : 0};
+  const uintptr_t thread = stream == CU_STREAM_PER_THREAD ? pthread_self() : 0;
+  // No address has these high bits.
+  return {thread | uintptr_t{1} << 63 | static_cast<uintptr_t>(device) << 56};
 }
 
 StreamOrder::Key StreamOrder::Key::OfStream(CUstream stream) {
   return OfStream(stream, IsDefault(stream) ? CurrentDevice() : 0);
 }
 
-journal::Dependencies StreamOrder::Find(const Key& key) const {
-  const auto found = after_.find(key);
-  return found != after_.end() ? found->second : journal::Dependencies();
+StreamOrder::StreamOrder() : after_(kMaxHandles) {}
+
+void StreamOrder::Launched(Key stream, uint32_t communicator, uint64_t index) {
+  after_.Update(stream.handle, [&](journal::Dependencies& list) {
+    const uint32_t latest = std::max_element(list.begin(), list.end(), Earlier)->order;
+    Add(list, {communicator, latest + 1, index});
+  });
+  if (!has_launches()) has_launches_.store(true, std::memory_order_release);
 }
 
-journal::Dependencies& StreamOrder::Entry(const Key& key) {
-  if (after_.size() >= kMaxHandles) after_.clear();
-  return after_[key];
+void StreamOrder::Recorded(Key event, Key stream) {
+  const journal::Dependencies before = Of(stream);
+  if (before[0].communicator == 0) return Destroyed(event);
+  after_.Update(event.handle, [&](journal::Dependencies& list) { list = before; });
 }
 
-journal::Dependencies StreamOrder::Of(const Key& key) const {
-  const std::lock_guard lock(mutex_);
-  return Find(key);
-}
-
-void StreamOrder::Launched(const Key& stream, uint32_t communicator, uint64_t index) {
-  const std::lock_guard lock(mutex_);
-  Add(Entry(stream), {communicator, ++launches_, index});
-  has_launches_.store(true, std::memory_order_release);
-}
-
-void StreamOrder::Recorded(const Key& event, const Key& stream) {
-  const std::lock_guard lock(mutex_);
-  const journal::Dependencies before = Find(stream);
-  Entry(event) = before;
-}
-
-void StreamOrder::Awaited(const Key& stream, const Key& event) {
-  const std::lock_guard lock(mutex_);
-  const journal::Dependencies before = Find(event);
-  journal::Dependencies& list = Entry(stream);
-  for (const journal::Dependency& dependency : before) Add(list, dependency);
-}
-
-void StreamOrder::Destroyed(const Key& key) {
-  const std::lock_guard lock(mutex_);
-  after_.erase(key);
+void StreamOrder::Awaited(Key stream, Key event) {
+  const journal::Dependencies before = Of(event);
+  if (before[0].communicator == 0) return;
+  after_.Update(stream.handle, [&](journal::Dependencies& list) {
+    for (const journal::Dependency& dependency : before) Add(list, dependency);
+  });
 }
 
 }  // namespace hangsight::shim

@@ -1,7 +1,6 @@
 #include "shim/unwinder.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sys/wait.h>
 #include <unwind.h>
 
@@ -12,6 +11,7 @@
 
 #include "hangsight/memory.h"
 #include "shim/child_in_our_memory.h"
+#include "shim/own_stack.h"
 #include "shim/threads.h"
 
 // libunwind's names are macros for symbols that differ by CPU.
@@ -33,30 +33,11 @@ bool IsLoaded(const char* name) {
   return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
 }
 
-struct StackBounds {
-  uintptr_t low;
-  size_t size;
-  bool asked;
-};
-
-[[gnu::tls_model("initial-exec")]] constinit thread_local StackBounds own_stack{};
-
-void FindOwnStack() {
-  own_stack.asked = true;
-  pthread_attr_t attributes;
-  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
-  void* low = nullptr;
-  pthread_attr_getstack(&attributes, &low, &own_stack.size);
-  own_stack.low = reinterpret_cast<uintptr_t>(low);
-  pthread_attr_destroy(&attributes);
-}
-
 // The part of this thread's stack that is in use is the only memory known to be there.
 bool OnOwnStack(uintptr_t address) {
-  if (!own_stack.asked) FindOwnStack();
-  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-  return here >= own_stack.low && address >= here &&
-         address <= own_stack.low + own_stack.size - sizeof(unw_word_t);
+  const size_t depth = DepthInOwnStack(address);
+  return depth >= sizeof(unw_word_t) &&
+         depth <= DepthInOwnStack(reinterpret_cast<uintptr_t>(__builtin_frame_address(0)));
 }
 
 int AccessMemory(unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void*) {

@@ -10,6 +10,7 @@
 #include "hangsight/failures.h"
 #include "hangsight/published.h"
 #include "hangsight/python_layout.h"
+#include "hangsight/record_rings.h"
 #include "hangsight/samples.h"
 #include "hangsight/signature.h"
 #include "hangsight/site_table.h"
@@ -17,7 +18,6 @@
 namespace hangsight::journal {
 
 inline constexpr size_t kCommunicators = 4096;
-inline constexpr size_t kRecords = 32768;
 inline constexpr size_t kThreads = 256;
 
 // These numbers are stored in saved reports.
@@ -63,7 +63,7 @@ struct CommunicatorInfo {
 // A launch of this process that something cannot get past until it has finished.
 struct Dependency {
   uint32_t communicator = 0;  // CommunicatorInfo::serial, or zero in an unused entry.
-  uint32_t order = 0;         // Counts the process's launches.
+  uint32_t order = 0;         // Greater than that of any launch that it is known to follow.
   uint64_t index = 0;         // Of the launch's last call.
 };
 
@@ -93,21 +93,6 @@ struct alignas(64) Communicator {
   std::atomic<uint64_t> marked;                // The index of the last call that has a GPU mark.
   std::array<std::atomic<uint64_t>, kBarrierOps> barriers_returned;
   alignas(64) Published<GpuProgress> gpu;
-};
-
-// One call, written before it is forwarded because NCCL may block the host inside it.
-struct Record {
-  Signature signature;
-  Instant time{};
-  // Counts a communicator's collectives, sends and receives together. Zero for a barrier, which
-  // does not wait its turn on the GPU.
-  uint64_t index = 0;
-  uint64_t seq = 0;   // Counts collectives, one kind of barrier, or one directed pair's transfers.
-  uint64_t hash = 0;  // The sum of HashCall over those, up to and including this one.
-  uint64_t site = 0;  // Equal on all ranks for one place in the program. Zero if unknown.
-  uint32_t communicator = 0;  // CommunicatorInfo::serial
-  int32_t thread = 0;
-  uint8_t retracted = 0;  // NCCL refused the call that an earlier record announced.
 };
 
 // What a thread is blocked in, other than a call that has a record.
@@ -156,7 +141,6 @@ struct Journal {
   // One that launched work has ended, so one that has launched none yet may be its successor.
   std::atomic<uint32_t> threads_come_and_go;
   std::atomic<uint32_t> communicators_used;
-  alignas(64) std::atomic<uint64_t> records_reserved;
   Published<NcclInfo> nccl;
   Published<ErrorFile> error_file;
   Published<python::Interpreter> python;
@@ -164,14 +148,8 @@ struct Journal {
   SiteTable sites;
   std::array<Thread, kThreads> threads;
   std::array<Communicator, kCommunicators> communicators;
-  // Record n lies at n % kRecords, as version n + 1.
-  std::array<Published<Record>, kRecords> records;
+  RecordRings records;
   SamplePool samples;
-
-  void Append(const Record& record) {
-    const uint64_t position = records_reserved.fetch_add(1, std::memory_order_relaxed);
-    records[position % kRecords].Store(record, position + 1);
-  }
 };
 
 }  // namespace hangsight::journal

@@ -22,6 +22,7 @@ class Published {
   void Store(const T& value, uint64_t version) {
     version_.store(0, std::memory_order_relaxed);
     const auto* bytes = reinterpret_cast<const char*>(&value);
+#pragma GCC unroll 16
     for (size_t i = 0; i < kWords; ++i) {
       uint64_t word = 0;
       std::memcpy(&word, bytes + i * sizeof word, sizeof word);
@@ -30,9 +31,13 @@ class Published {
     version_.store(version, std::memory_order_release);
   }
 
-  uint64_t version() const { return version_.load(std::memory_order_acquire); }
+  uint64_t version() const {
+    return version_.load(std::memory_order_acquire);
+  }
 
-  std::optional<T> Load() const { return Load(version()); }
+  std::optional<T> Load() const {
+    return Load(version());
+  }
 
   // Nothing unless that version is the one held, and whole.
   std::optional<T> Load(uint64_t wanted) const {

@@ -42,6 +42,7 @@ inline constexpr int kThreadOlder = 8;
 inline constexpr int kObjectType = 8;
 inline constexpr int kObjectLength = 16;
 inline constexpr int kBytesData = 32;
+inline constexpr int kStringHash = 24;
 inline constexpr int kStringState = 32;
 inline constexpr int kTypeBasicSize = 32;
 inline constexpr int kFirstForeignOwner = 3;  // From here on, frames only mark a call from C.

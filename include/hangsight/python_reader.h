@@ -66,16 +66,17 @@ class Reader {
   // freed, the next that is compiled tends to get it, and those of its strings too.
   uint64_t Fingerprint(const RawFrame& frame) const {
     const uintptr_t code = frame.code;
-    uint64_t identity = 0;
-    if (layout_.code_version != kAbsent) identity = Get<uint32_t>(code + layout_.code_version);
-    if (identity == 0) {
-      const uintptr_t table = Word(code + layout_.code_line_table);
-      identity = Get<uint32_t>(code + layout_.code_first_line);
-      identity = HashStart<128>(table + kBytesData, Word(table + kObjectLength), identity);
-      identity = HashEnd(Word(code + layout_.code_file), identity);
-      identity = HashEnd(Word(code + layout_.code_name), identity);
+    const uint64_t place = code ^ (static_cast<uint64_t>(frame.offset) << 47);
+    if (layout_.code_version != kAbsent) {
+      const uint64_t version = Get<uint32_t>(code + layout_.code_version);
+      if (version != 0) return Fold(place, version);
     }
-    return HashOf(code ^ (static_cast<uint64_t>(frame.offset) << 47), identity);
+    // Names are interned, and so have their hashes.
+    const uintptr_t name = Word(code + layout_.code_name);
+    const uint64_t first_line = Get<uint32_t>(code + layout_.code_first_line);
+    const Characters file = CharactersOf(Word(code + layout_.code_file));
+    return Fold(place, Word(name + kStringHash) + first_line) + HashOfLines(code, name) +
+           3 * HashOfEnd(file.data, file.count * file.width);
   }
 
   std::string FileOf(const RawFrame& frame) const {
@@ -84,6 +85,15 @@ class Reader {
 
   std::string FunctionOf(const RawFrame& frame) const {
     return Text(Word(frame.code + layout_.code_name));
+  }
+
+  // The same without allocating, for a name in ASCII.
+  bool FunctionIs(const RawFrame& frame, std::string_view name) const {
+    const Characters text = CharactersOf(Word(frame.code + layout_.code_name));
+    if (text.count * text.width != name.size()) return false;
+    uintptr_t next = text.data;
+    return std::all_of(name.begin(), name.end(),
+                       [&](char each) { return Get<char>(next++) == each; });
   }
 
   // Adds nothing for a frame with no line. The interpreter slips those in once it has optimised a
@@ -138,19 +148,22 @@ class Reader {
     return {data, Word(string + kObjectLength), width};
   }
 
-  template <size_t limit>
-  uint64_t HashStart(uintptr_t address, size_t size, uint64_t seed) const {
-    std::array<char, limit> bytes;
-    const size_t used = std::min(size, limit);
-    if (!memory_.Read(address, bytes.data(), used)) return seed;
-    return XXH3_64bits_withSeed(bytes.data(), used, seed + size);
+  // Of the length and the last 16 bytes. A shorter text follows a header that does not change.
+  uint64_t HashOfEnd(uintptr_t start, size_t size) const {
+    const uintptr_t end = start + size;
+    return Fold(Word(end - 16), Word(end - 8) + size);
   }
 
-  uint64_t HashEnd(uintptr_t string, uint64_t seed) const {
-    constexpr size_t kBytes = 32;
-    const Characters text = CharactersOf(string);
-    const size_t size = text.count * text.width;
-    return HashStart<kBytes>(text.data + size - std::min(size, kBytes), size, seed);
+  // Both ends of a function's table. <module> gets more, being what is compiled again and again.
+  uint64_t HashOfLines(uintptr_t code, uintptr_t name) const {
+    const uintptr_t table = Word(code + layout_.code_line_table);
+    const size_t size = Word(table + kObjectLength);
+    const size_t start =
+        std::min<size_t>(size, Get<char>(name + layout_.ascii_data) == '<' ? 256 : 16);
+    uint64_t hash = HashOfEnd(table + kBytesData, size);
+    for (size_t end = 16; end <= start; end += 16)
+      hash = Chain(hash, HashOfEnd(table + kBytesData, end));
+    return hash;
   }
 
   // As UTF-8, with the bytes that Python could not decode in a file's name put back.

@@ -25,6 +25,7 @@ struct Settings {
   std::string token;
   PortRange ports;
   MarkLevel gpu = MarkLevel::kFull;
+  bool sites = true;
   LogLevel log_level = LogLevel::kWarn;
   std::string supervisor;  // The socket of `hangsight run`, which sets it.
   Action action = Action::kStop;
@@ -113,6 +114,7 @@ inline constexpr std::array kRules = {
     Rule{"ON_FINDING", "", Verbatim<&Settings::on_finding>},
     Rule{"PORTS", "any, a port, or a range such as 29600-29700",
          Parsed<&Settings::ports, ParsePortRange>},
+    Rule{"SITES", "0 or 1", Parsed<&Settings::sites, ParseSwitch>},
     Rule{"STALL_LIMIT", kLimit, Limit<&Settings::stall_limit>},
     Rule{"SUPERVISOR", "", Verbatim<&Settings::supervisor>},
     Rule{"TERMINATION_LOG", "", Verbatim<&Settings::termination_log>},

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 namespace hangsight {
@@ -106,6 +107,15 @@ template <typename... Integers>
 uint64_t HashOf(Integers... values) {
   const std::array<uint64_t, sizeof...(values)> words = {static_cast<uint64_t>(values)...};
   return XXH3_64bits(words.data(), sizeof words);
+}
+
+// For keys that never leave the process and are made on every call, where HashOf is too slow.
+inline uint64_t Fold(uint64_t one, uint64_t other) {
+  return XXH3_mul128_fold64(one ^ XXH_PRIME64_2, other ^ XXH_PRIME64_3);
+}
+
+inline uint64_t Chain(uint64_t key, uint64_t next) {
+  return (std::rotl(key, 23) ^ next) * XXH_PRIME64_1;
 }
 
 }  // namespace hangsight

@@ -11,6 +11,15 @@ function(add_empty_library name soversion)
 endfunction()
 add_empty_library(cuda 1)
 add_empty_library(nccl 2 empty_cuda)
+add_empty_library(cudart 13 empty_cuda)
+target_link_options(empty_cudart PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/fakegpu/cudart/exports.map)
+
+add_executable(steady_job steady_job.cpp)
+target_link_libraries(steady_job PRIVATE empty_cudart empty_nccl ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_options(steady_job PRIVATE LINKER:-z,now LINKER:-rpath-link,$<TARGET_FILE_DIR:empty_cuda>)
+set_target_properties(steady_job PROPERTIES SKIP_BUILD_RPATH ON
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 find_package(benchmark REQUIRED)
 add_executable(call_cost EXCLUDE_FROM_ALL call_cost.cpp)

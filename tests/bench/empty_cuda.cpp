@@ -6,6 +6,8 @@
 
 namespace {
 
+[[gnu::tls_model("initial-exec")]] thread_local CUstream captured_stream = nullptr;
+
 // No handle is ever followed.
 template <typename Handle>
 Handle AnyHandle() {
@@ -47,8 +49,24 @@ CUresult cuEventCreate(CUevent* event, unsigned int) {
   return Answer(event, AnyHandle<CUevent>());
 }
 
-CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
-  return Answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return Answer(&captured_stream, stream);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  captured_stream = nullptr;
+  return Answer(graph, reinterpret_cast<CUgraph>(stream));
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  const bool captured = stream != nullptr && stream == captured_stream;
+  return Answer(status, captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                CUgraph*, const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
+  *id = reinterpret_cast<uintptr_t>(stream);
+  return cuStreamIsCapturing(stream, status);
 }
 
 EMPTY_DRIVER_CALL(cuDevicePrimaryCtxRelease, CUdevice)

@@ -73,6 +73,16 @@ def test_our_runtime_wrappers_exist_in_that_runtime(
     assert at_version(product.library) <= at_version(runtime)
 
 
+def test_pytorch_tells_which_backward_pass_a_thread_works_on(product, torch_env):
+    def names(library):
+        symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        return set(re.findall(r" (\w+graph_task_id\w+)", symbols))
+
+    (real,) = torch_env.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so")
+    (ours,) = names(product.build / "tests/libtorch_cpu.so")
+    assert ours in names(real)
+
+
 def test_doctor_accepts_pytorch_from_pypi(product, host, torch_env):
     done = product.command(host, "doctor", torch_env / "bin/torchrun")
     assert done.returncode == 0, done.stdout

@@ -44,11 +44,22 @@ target_link_options(test_tiny_runtime PRIVATE
 add_loader_helper(late_caller_of_12 late_caller test_tiny_nccl test_tiny_runtime)
 add_loader_helper(late_caller late_caller test_tiny_nccl fakegpu_cudart)
 
+add_loader_helper(cost_counter cost_counter)
+add_loader_helper(graph_task graph_task)
+set_target_properties(test_graph_task PROPERTIES OUTPUT_NAME torch_cpu)
+
 add_executable(native_rank native_rank.cpp)
 target_link_libraries(native_rank PRIVATE fakegpu_cudart fakegpu_nccl)
 target_compile_options(native_rank PRIVATE -g)
 target_link_options(native_rank PRIVATE LINKER:--build-id)
 set_target_properties(native_rank PROPERTIES SKIP_BUILD_RPATH ON
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_executable(alike_stacks alike_stacks.cpp)
+target_link_libraries(alike_stacks PRIVATE empty_nccl)
+target_compile_options(alike_stacks PRIVATE -fno-stack-clash-protection)
+target_link_options(alike_stacks PRIVATE LINKER:-z,now LINKER:-rpath-link,$<TARGET_FILE_DIR:empty_cuda>)
+set_target_properties(alike_stacks PROPERTIES SKIP_BUILD_RPATH ON
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_library(unwinding_nccl SHARED unwinding_nccl.cpp)

@@ -178,14 +178,14 @@ void JournalWriter::Append(Member& member, const Step& step, const Call& call, I
                            : member.sequences[{barrier ? signature.op : Op::kAllReduce, 0}];
   ++sequence.count;
   if (!barrier) sequence.hash += HashCall(signature, sequence.count);
-  journal_->Append({.signature = signature,
-                    .time = now,
-                    .index = barrier ? 0 : ++member.calls,
-                    .seq = sequence.count,
-                    .hash = sequence.hash,
-                    .site = call.site,
-                    .communicator = member.info.serial,
-                    .thread = ThreadIdOf(step)});
+  journal_->records.Append({.signature = signature,
+                            .time = now,
+                            .index = barrier ? 0 : ++member.calls,
+                            .seq = sequence.count,
+                            .hash = sequence.hash,
+                            .site = call.site,
+                            .communicator = member.info.serial,
+                            .thread = ThreadIdOf(step)});
 }
 
 void JournalWriter::FollowRuntime(const Step& step, Instant now) {

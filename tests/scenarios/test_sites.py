@@ -79,6 +79,27 @@ def test_only_the_same_stack_has_the_same_id(launch, probe, python):
     assert [ids.index(each) for each in ids] == [0, 0, 2, 3, 4, 3]
 
 
+def test_code_that_replaces_other_code_is_told_from_it(launch, probe, python):
+    @launch(size=1, python=python, LD_PRELOAD=probe.library)
+    def job(r):
+        padding = "x = 1\n" * 12
+        call = "def f():\n{} r.world.all_reduce()\n return 1\n{}f()"
+        sources = [
+            (f"{padding}{gap}r.world.all_reduce()\n{other}{padding}", "a.py")
+            for gap, other in [("\n", ""), ("", "\n")]
+        ]
+        sources += [(call.format("\n", ""), "a.py"), (call.format("", "\n"), "a.py")]
+        sources += [(call.format("", "\n"), "b.py")]
+        for source, file in sources:
+            scope = {"r": r}
+            exec(compile(source, file, "exec"), scope)
+            scope.clear()
+        r.hold()
+
+    own = [places(site["frames"])[3][:2] for site in probe.await_sites(5)]
+    assert own == [["a.py", 14], ["a.py", 13], ["a.py", 3], ["a.py", 2], ["b.py", 2]]
+
+
 def test_id_does_not_depend_on_where_python_code_is_installed(new_job, probe, python, tmp_path):
     job = new_job()
     for rank in range(2):
@@ -111,7 +132,12 @@ def test_standard_library_is_not_the_users_code(launch, probe, python):
     assert functions(frame for frame in site["frames"] if not frame["framework"]) == ["job"]
 
 
-def test_call_from_an_autograd_thread_has_the_frames_that_wait_for_it(launch, probe, python):
+@pytest.mark.parametrize("numbers_passes", [True, False])
+def test_call_from_an_autograd_thread_has_the_frames_that_wait_for_it(
+    launch, product, probe, python, numbers_passes
+):
+    library = str(product.build / "tests/libtorch_cpu.so") if numbers_passes else None
+
     @launch(size=1, python=python, LD_PRELOAD=probe.library)
     def job(r):
         import _thread
@@ -121,8 +147,11 @@ def test_call_from_an_autograd_thread_has_the_frames_that_wait_for_it(launch, pr
 
         def hook():
             ctypes.CDLL(None).prctl(15, b"pt_autograd_0")
-            while requests.get():
-                results.put(r.world.all_reduce())
+            for number in range(3):
+                requests.get()
+                if library:
+                    ctypes.CDLL(library).set_graph_task(number)
+                results.put([r.world.all_reduce() for _ in range(2)])
 
         def _engine_run_backward():
             requests.put(True), results.get()
@@ -139,10 +168,23 @@ def test_call_from_an_autograd_thread_has_the_frames_that_wait_for_it(launch, pr
             loss()
         r.hold()
 
-    sites = probe.await_sites(3)
-    for site, loss in zip(sites, ["first_loss", "second_loss", "first_loss"], strict=True):
-        assert functions(site["frames"])[3:7] == ["hook", "_engine_run_backward", loss, "job"]
-    assert sites[0] == sites[2]
+    sites = probe.await_sites(6)
+    for site, loss in zip(sites[:4:2], ["first_loss", "second_loss"], strict=True):
+        names = functions(site["frames"])
+        assert names[names.index("hook") :][:4] == ["hook", "_engine_run_backward", loss, "job"]
+    assert [sites.index(site) for site in sites] == [0, 0, 2, 2, 0, 0]
+
+
+def test_without_sites_a_finding_names_the_rank_and_no_line(launch):
+    @launch(HANGSIGHT_SITES=0)
+    def job(r):
+        r.world.steps(2)
+        r.world.all_reduce(100 if r.rank == 2 else 96)
+        r.world.sync()
+
+    job.await_finding(kind="mismatch", culprits=[2], proven=True)
+    (row,) = [line for line in job.await_text("Details:").splitlines() if "rank  2" in line]
+    assert row.split()[2:] == ["all_reduce", "100", "x", "float32", "sum"]
 
 
 def test_unknown_interpreter_gives_native_frames(launch, probe, free_threaded_python):
@@ -218,6 +260,15 @@ def test_native_program_shows_files_and_lines(native_rank, probe):
             native_rank.place(caller, "main"),
         ]
         assert site["frames"][0]["function"] == "trainer::Reduce"
+
+
+@pytest.mark.not_under("asan", "tsan", reason="they object to the fiber and the signal handler")
+def test_native_stacks_that_look_alike_are_told_apart(product, new_job, probe):
+    job = new_job()
+    settings = {"LD_PRELOAD": probe.library, "LD_LIBRARY_PATH": product.empty_path, "RANK": 0}
+    job.start(job.hosts[0], [product.build / "tests/alike_stacks"], **settings)
+    ids = [site["id"] for site in probe.await_sites(10)]
+    assert [ids.index(each) for each in ids] == [0, 1, 2, 3, 4] * 2
 
 
 @pytest.mark.not_under("tsan", reason="the shim then does without libunwind")

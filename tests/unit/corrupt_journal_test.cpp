@@ -19,7 +19,7 @@ class CorruptJournal : public testing::Test {
   CorruptJournal() {
     journal->communicators_used = 1;
     slot().info.Store(kInfo);
-    journal->Append({.index = 1, .seq = 1, .communicator = 1});
+    journal->records.Append({.index = 1, .seq = 1, .communicator = 1});
     EXPECT_EQ(Read().members(0).blind_spots(), 0U);
   }
 
@@ -51,15 +51,15 @@ class CorruptJournal : public testing::Test {
 };
 
 TEST_F(CorruptJournal, ImpossibleRecordsAreDroppedAndLeaveABlindSpotForGood) {
-  journal->Append({.time = Instant::min(), .index = 2, .seq = 2, .communicator = 1});
-  journal->Append({.time = Instant::max(), .index = 2, .seq = 2, .communicator = 1});
-  journal->Append({.index = 2, .seq = UINT64_MAX, .communicator = 1});
-  journal->Append({.index = UINT64_MAX, .seq = 2, .communicator = 1});
-  journal->Append({.signature = {.op = Op{200}}, .index = 2, .seq = 2, .communicator = 1});
+  journal->records.Append({.time = Instant::min(), .index = 2, .seq = 2, .communicator = 1});
+  journal->records.Append({.time = Instant::max(), .index = 2, .seq = 2, .communicator = 1});
+  journal->records.Append({.index = 2, .seq = UINT64_MAX, .communicator = 1});
+  journal->records.Append({.index = UINT64_MAX, .seq = 2, .communicator = 1});
+  journal->records.Append({.signature = {.op = Op{200}}, .index = 2, .seq = 2, .communicator = 1});
   const pb::Member member = Read().members(0);
   ASSERT_EQ(member.lanes_size(), 1);
   EXPECT_EQ(member.lanes(0).made(), 1U);
-  journal->Append({.index = 2, .seq = 2, .communicator = 1});
+  journal->records.Append({.index = 2, .seq = 2, .communicator = 1});
   EXPECT_EQ(Read().members(0).lanes(0).made(), 2U);
   EXPECT_EQ(Read().members(0).blind_spots(), journal::kHistoryOverrun);
 }
@@ -78,7 +78,7 @@ TEST_F(CorruptJournal, ImpossibleStatesAndTimesAreNotPassedOn) {
 }
 
 TEST_F(CorruptJournal, CountOfRecordsThatGoesBackIsABlindSpot) {
-  journal->records_reserved = 0;
+  journal->records.counts[0].reserved = 0;
   EXPECT_EQ(Read().members(0).blind_spots(), journal::kHistoryOverrun);
 }
 

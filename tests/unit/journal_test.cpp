@@ -24,8 +24,9 @@ class Rank {
     for (int i = 0; i < times; ++i) {
       auto& [seq, hash] = sequences_[LaneOf(call)];
       hash += HashCall(call, ++seq);
-      journal->Append(
-          {.signature = call, .index = ++index_, .seq = seq, .hash = hash, .communicator = 1});
+      journal->records.Append(
+          {.signature = call, .index = ++index_, .seq = seq, .hash = hash, .communicator = 1},
+          ring);
     }
     slot().returned = slot().marked = index_;
   }
@@ -49,6 +50,7 @@ class Rank {
   const std::shared_ptr<journal::Journal> journal = std::make_shared<journal::Journal>();
   std::list<ProcessLog> logs;
   Instant now = 1s;
+  size_t ring = 0;
 
  private:
   std::map<LaneKey, std::pair<uint64_t, uint64_t>> sequences_;
@@ -81,10 +83,25 @@ TEST(Journal, OverrunIsABlindSpotUntilTheLostLaneShowsAgain) {
   EXPECT_EQ(rank.Read().members(0).blind_spots(), 0U);
 }
 
+TEST(Journal, EveryRingIsReadAndWrapsByItself) {
+  Rank rank;
+  for (rank.ring = 0; rank.ring < journal::kRings; ++rank.ring) {
+    rank.Call(With(Op::kSend, rank.ring), journal::RecordRings::SizeOf(rank.ring) + 5);
+  }
+  rank.Read();
+  uint64_t made = 0;
+  for (const auto& [key, lane] : rank.logs.front().members().at(1).lanes) {
+    EXPECT_EQ(lane.made(), journal::RecordRings::SizeOf(key.second) + 5);
+    made += lane.made();
+  }
+  EXPECT_EQ(made, rank.journal->records.total());
+  EXPECT_EQ(made, rank.logs.front().records_read());
+}
+
 TEST(Journal, HalfWrittenRecordIsAwaitedAndThenSkipped) {
   Rank rank;
   rank.Call(AllReduce());
-  ++rank.journal->records_reserved;
+  ++rank.journal->records.counts[0].reserved;
   rank.Call(AllReduce());
   EXPECT_EQ(rank.Read().members(0).lanes(0).made(), 1U);
   rank.now += 1s;
@@ -97,13 +114,13 @@ TEST(Journal, RandomContentsAreReadWithinBounds) {
     Rank rank;
     std::mt19937_64 random(seed);
     for (size_t i = 0; i < journal::kRecords; ++i) {
-      rank.journal->Append({.signature = {random(), static_cast<int>(random() % 4) - 1,
-                                          static_cast<Op>(random() % 16)},
-                            .time = Instant(random() >> (random() % 64)),
-                            .index = random() >> (random() % 64),
-                            .seq = random() >> (random() % 64),
-                            .communicator = static_cast<uint32_t>(random() % 3),
-                            .retracted = random() % 8 == 0});
+      rank.journal->records.Append({.signature = {random(), static_cast<int>(random() % 4) - 1,
+                                                  static_cast<Op>(random() % 16)},
+                                    .time = Instant(random() >> (random() % 64)),
+                                    .index = random() >> (random() % 64),
+                                    .seq = random() >> (random() % 64),
+                                    .communicator = static_cast<uint32_t>(random() % 3),
+                                    .retracted = random() % 8 == 0});
     }
     rank.slot().gpu.Store({random(), random(), random(), random()});
     rank.journal->communicators_used = random();

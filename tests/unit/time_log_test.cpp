@@ -27,11 +27,11 @@ class TimedRank {
 
   void Call(Op op = Op::kAllReduce) {
     ++calls_;
-    journal_->Append({.signature = {.count = 8, .op = op},
-                      .time = now_,
-                      .index = calls_,
-                      .seq = calls_,
-                      .communicator = 1});
+    journal_->records.Append({.signature = {.count = 8, .op = op},
+                              .time = now_,
+                              .index = calls_,
+                              .seq = calls_,
+                              .communicator = 1});
     slot().returned = slot().marked = calls_;
   }
 

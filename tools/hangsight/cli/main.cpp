@@ -42,6 +42,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
       "Look for the first NaN or Inf (HANGSIGHT_NONFINITE)");
   setting("--dir", "HANGSIGHT_DIR", "PATH", "Where findings are saved");
   setting("--warn-after", "HANGSIGHT_WARN_AFTER", "TIME", "How long a wait lasts unreported");
+  setting("--sites", "HANGSIGHT_SITES", "0|1", "Record the source line of each call");
   setting("--gpu", "HANGSIGHT_GPU", "LEVEL", "GPU marks: full, end or off");
   setting("--addr", "HANGSIGHT_ADDR", "HOST:PORT", "A meeting point; needs HANGSIGHT_TOKEN");
   setting("--ports", "HANGSIGHT_PORTS", "FIRST-LAST", "Ports for watchers to listen on");

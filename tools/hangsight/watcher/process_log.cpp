@@ -111,20 +111,28 @@ void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial, I
 bool ProcessLog::ReadRecords(Instant now) {
   size_t lanes = 0;
   for (const auto& [serial, member] : members_) lanes += member.lanes.size();
-  const uint64_t end = journal_->records_reserved;
-  damaged_ |= end < next_record_ || end > kMostCalls;
-  if (end - next_record_ > journal::kRecords) next_record_ = end - std::min(end, journal::kRecords);
-  for (; next_record_ != end; ++next_record_) {
-    const auto& published = journal_->records[next_record_ % journal::kRecords];
-    const auto record = published.Load(next_record_ + 1);
+  bool complete = true;
+  for (size_t ring = 0; ring < journal::kRings; ++ring) complete &= ReadRing(ring, lanes, now);
+  return complete;
+}
+
+bool ProcessLog::ReadRing(size_t ring, size_t& lanes, Instant now) {
+  auto& [next, gap_since] = cursors_[ring];
+  const std::atomic<uint64_t>& reserved = journal_->records.counts[ring].reserved;
+  const uint64_t size = journal::RecordRings::SizeOf(ring);
+  const uint64_t end = reserved;
+  damaged_ |= end < next || end > kMostCalls;
+  if (end - next > size) next = end - std::min(end, size);
+  for (; next != end; ++next) {
+    const auto record = journal_->records.Load(ring, next);
     if (!record) {
-      const bool overwritten = journal_->records_reserved - next_record_ > journal::kRecords;
+      const bool overwritten = reserved - next > size;
       if (overwritten || departure_) continue;
-      gap_since_ = gap_since_.value_or(now);
-      if (now - *gap_since_ < kGapPatience) return false;
+      gap_since = gap_since.value_or(now);
+      if (now - *gap_since < kGapPatience) return false;
       continue;
     }
-    gap_since_.reset();
+    gap_since.reset();
     if (!Believe(*record, now)) continue;
     const bool room = lanes < kMaxLanes && members_.size() < 2 * journal::kCommunicators;
     const auto known = members_.find(record->communicator);
@@ -138,8 +146,14 @@ bool ProcessLog::ReadRecords(Instant now) {
     time_.OnCall(member, *record);
     lanes += member.lanes.size();
   }
-  gap_since_.reset();
+  gap_since.reset();
   return true;
+}
+
+uint64_t ProcessLog::records_read() const {
+  uint64_t sum = 0;
+  for (const Cursor& cursor : cursors_) sum += cursor.next;
+  return sum;
 }
 
 void ProcessLog::Trim(size_t budget) {
@@ -184,7 +198,7 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
     return entry.second.info.ready_at == Instant();
   });
   host_.Describe(details || unready, process);
-  failures_.Describe(next_record_, sites_, process);
+  failures_.Describe(records_read(), sites_, process);
   for (const auto& [serial, member] : members_) {
     if (member.identified()) member.Describe(focus, *process.add_members());
   }

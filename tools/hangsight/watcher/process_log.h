@@ -32,7 +32,7 @@ class ProcessLog {
   int pid() const { return pid_; }
   int launcher_rank() const { return launcher_rank_; }
   const std::optional<pb::Departure>& departure() const { return departure_; }
-  uint64_t records_read() const { return next_record_; }
+  uint64_t records_read() const;
 
   // These three know nothing once the process has departed.
   bool called_exit() const { return journal_ != nullptr && journal_->exit_status >= 0; }
@@ -51,12 +51,19 @@ class ProcessLog {
   std::map<uint32_t, MemberLog>& members() { return members_; }
 
  private:
+  struct Cursor {
+    uint64_t next = 0;
+    std::optional<Instant> gap_since;
+  };
+
   template <typename Entry>
   bool Believe(const Entry& entry, Instant now);
   void ReadSlots(Instant now);
   void ReadSlot(const journal::Communicator& slot, uint32_t& serial, Instant now);
   // Returns false if it had to stop at a record that is still being written.
   bool ReadRecords(Instant now);
+  // `lanes` counts those of all members.
+  bool ReadRing(size_t ring, size_t& lanes, Instant now);
   void Trim(size_t budget);
 
   const uint64_t id_;
@@ -71,8 +78,7 @@ class ProcessLog {
   TimeLog time_;
   std::map<uint32_t, MemberLog> members_;
   std::vector<uint32_t> serial_in_slot_;
-  uint64_t next_record_ = 0;
-  std::optional<Instant> gap_since_;
+  std::array<Cursor, journal::kRings> cursors_;
   // It has held something that no shim writes, so what looks right in it proves nothing either.
   bool damaged_ = false;
 };

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "hangsight/clock.h"
+
+namespace hangsight::shim {
+
+// Reading the kernel's clock is half of what a call costs. So calls in quick succession count the
+// processor's ticks since the last reading. The result errs on the early side, and by no more than
+// `kMostTicks`, which is about 0.1 ms, whatever the counter does.
+class CallClock {
+ public:
+  static constexpr uint64_t kMostTicks = 1 << 18;
+
+  template <typename ReadTicks, typename ReadClock>
+  Instant Read(ReadTicks read_ticks, ReadClock read_clock) {
+    const uint64_t ticks = read_ticks();
+    if (const uint64_t since = ticks - after_; since < kMostTicks && rate_ != 0) {
+      return time_ + Duration(since * rate_ / kRateUnit);
+    }
+    const Instant now = read_clock();
+    after_ = read_ticks();
+    // The ticks span both readings, so being held up in between can only lower the rate.
+    const double rate = static_cast<double>((now - time_).count()) / (after_ - before_ + 1.0);
+    rate_ = before_ != 0 ? std::clamp(rate, 0.0, 1.0) * kRateUnit : 0;
+    before_ = ticks;
+    return time_ = now;
+  }
+
+ private:
+  static constexpr uint64_t kRateUnit = 1 << 16;
+
+  uint64_t before_ = 0;  // The ticks on both sides of the reading `time_`.
+  uint64_t after_ = 0;
+  Instant time_{};
+  uint64_t rate_ = 0;  // Nanoseconds in kRateUnit ticks. Zero until there have been two readings.
+};
+
+inline Instant TimeOfCall() {
+#if defined(__x86_64__)
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local CallClock clock;
+  return clock.Read([] { return __builtin_ia32_rdtsc(); }, Now);
+#else
+  return Now();
+#endif
+}
+
+}  // namespace hangsight::shim

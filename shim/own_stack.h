@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace hangsight::shim {
+
+// How far below the top of the calling thread's stack `address` lies. Zero if it is elsewhere, as
+// on a fiber.
+size_t DepthInOwnStack(uintptr_t address);
+
+}  // namespace hangsight::shim
