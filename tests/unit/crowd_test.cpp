@@ -108,7 +108,7 @@ class CrowdFollower : public testing::Test {
   void MakeCalls(int count, Instant now) {
     for (int i = 0; i < count; ++i) {
       ++calls_;
-      journal_->Append({.time = now, .index = calls_, .seq = calls_, .communicator = 1});
+      journal_->records.Append({.time = now, .index = calls_, .seq = calls_, .communicator = 1});
     }
     journal::Communicator& slot = journal_->communicators[0];
     slot.returned = slot.marked = calls_;
