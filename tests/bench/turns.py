@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import os
 import random
+import re
 import signal
 import statistics
 import subprocess
@@ -64,7 +65,8 @@ class TimedJob:
         """A setting without effect would look cheap."""
         assert self.ask("recorded") == [self.variant.settings.get("TORCH_FR_BUFFER_SIZE", 0)]
         assert bool(self.host.watchers()) == self.variant.preloaded
-        assert "hangsight:" not in self.log.read_text(), self.log.read_text()
+        # Its waits for its turns are recurring pauses, and may well get advice.
+        assert not re.search("hangsight: (?!advice)", self.log.read_text()), self.log.read_text()
 
     def close(self):
         self.process.stdin.close()
