@@ -43,7 +43,7 @@ TEST(BadSnapshot, ClockOfAWillDoesNotWrap) {
 TEST(BadSnapshot, RanksOutsideAnAbsurdCommunicatorHavePositiveNumbers) {
   Scene scene(3);
   for (int rank = 0; rank < 3; ++rank) {
-    scene.snapshot.mutable_nodes(rank)->mutable_processes(0)->set_launcher_rank(-1);
+    scene.process(rank).set_launcher_rank(-1);
     scene[rank].member().set_rank(-1);
     scene[rank].member().set_size(INT_MAX);
   }

@@ -55,10 +55,6 @@ class Vigil {
   Instant now_ = 1000s;
 };
 
-pb::Process& ProcessOf(Scene& scene, int rank) {
-  return *scene.snapshot.mutable_nodes(rank)->mutable_processes(0);
-}
-
 // Rank 2 has crashed, and ranks 0 and 1 wait for it.
 Scene Orphans() {
   Scene scene = TwoOfThreeWait();
@@ -90,7 +86,7 @@ Scene StalledLink(Duration waited) {
 std::function<void(Scene&)> Writing(int rank, uint64_t written, uint64_t stored,
                                     uint64_t logged = 0) {
   return [=](Scene& scene) {
-    pb::Writes& writes = *ProcessOf(scene, rank).mutable_writes();
+    pb::Writes& writes = *scene.process(rank).mutable_writes();
     writes.set_written(writes.written() + written);
     writes.set_stored(writes.stored() + stored);
     writes.set_logged(writes.logged() + logged);
@@ -99,7 +95,7 @@ std::function<void(Scene&)> Writing(int rank, uint64_t written, uint64_t stored,
 
 // Finishes a call in a communicator of its own.
 void RankZeroAdvances(Scene& scene) {
-  pb::Process& process = ProcessOf(scene, 0);
+  pb::Process& process = scene.process(0);
   if (process.members_size() == 1) {
     pb::Member own = process.members(0);
     own.set_communicator(2);
@@ -188,7 +184,7 @@ TEST(Countdown, WaitsForAsLongAsAnyRankFinishesCalls) {
 void Group(Scene& scene, const std::vector<int>& ranks, Duration made_ago) {
   const Scene idle(static_cast<int>(ranks.size()));
   for (size_t index = 0; index < ranks.size(); ++index) {
-    pb::Member& member = *ProcessOf(scene, ranks[index]).add_members() =
+    pb::Member& member = *scene.process(ranks[index]).add_members() =
         idle.snapshot.nodes(static_cast<int>(index)).processes(0).members(0);
     member.set_communicator(10 + ranks[0]);
     member.set_serial(2);
@@ -213,7 +209,7 @@ TEST(Countdown, AFormerPartnerNeitherSharesNorDelaysTheStop) {
   Group(scene, {0, 1}, 500s);
   Group(scene, {2, 3}, 500s);
   for (const int rank : {2, 3}) {
-    ProcessOf(scene, rank).mutable_members()->SwapElements(0, 1);
+    scene.process(rank).mutable_members()->SwapElements(0, 1);
     scene[rank].Waits(AllReduce(rank));
   }
   EXPECT_EQ(Vigil().Keep(scene, 2 * kGrace, RankZeroAdvances).Stopped(), RankSet({2, 3}));
@@ -264,8 +260,8 @@ TEST(Countdown, AFreeRankMayBeWorkingWithThoseOutOfSight) {
   scene.Hide(3);
   // That it once ended a communicator does not make it a deserter.
   Group(scene, {0}, 500s);
-  ProcessOf(scene, 0).mutable_members(1)->set_state(static_cast<int>(journal::State::kDestroyed));
-  ProcessOf(scene, 0).mutable_members(1)->set_state_ns(scene.snapshot.nodes(0).now_ns());
+  scene.process(0).mutable_members(1)->set_state(static_cast<int>(journal::State::kDestroyed));
+  scene.process(0).mutable_members(1)->set_state_ns(scene.snapshot.nodes(0).now_ns());
   Vigil vigil;
   EXPECT_EQ(vigil.Keep(scene, 20 * kGrace).Stopped(), RankSet());
   EXPECT_EQ(vigil.All(pb::Action::POSTPONE).at(0).reason(), pb::Action::OUT_OF_SIGHT);
@@ -356,7 +352,7 @@ TEST(Countdown, ALimitFailsNoCommunicatorThatOnlyHasACallInFlight) {
   const auto also_working = [](Duration waited) {
     Scene scene = LongWait(waited);
     Group(scene, {0, 1}, 500s);
-    ProcessOf(scene, 0).mutable_members()->SwapElements(0, 1);
+    scene.process(0).mutable_members()->SwapElements(0, 1);
     scene[0].Waits(AllReduce(), 10ms);
     return scene;
   };

@@ -57,7 +57,7 @@ TEST(Cycle, IsNotProvenThroughABlindSpot) {
 
 TEST(Cycle, GivesWayToAStoppedRank) {
   Scene scene = BothReceive(100s);
-  scene.snapshot.mutable_nodes(1)->mutable_processes(0)->set_stopped(true);
+  scene.process(1).set_stopped(true);
   const Finding finding = scene.Only();
   EXPECT_EQ(finding.kind(), Finding::ABSENT);
   EXPECT_EQ(CulpritsOf(finding), RankSet{1});

@@ -63,7 +63,7 @@ TEST(History, HoldsAnAbsenceBackUntilItsStacksCome) {
   Scene scene = Absence(0, 61s);
   watch.Glance(scene);
   EXPECT_EQ(watch.Glance(scene, 100ms).findings_size(), 0);
-  scene.snapshot.mutable_nodes(0)->mutable_processes(0)->mutable_inspection()->add_threads();
+  scene.process(0).mutable_inspection()->add_threads();
   EXPECT_EQ(watch.Glance(scene, 100ms).findings(0).stacks_size(), 1);
 }
 

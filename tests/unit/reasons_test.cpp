@@ -8,12 +8,8 @@
 namespace hangsight {
 namespace {
 
-pb::Process& ProcessIn(Scene& scene, int rank) {
-  return *scene.snapshot.mutable_nodes(rank)->mutable_processes(0);
-}
-
 void FailToAllocate(Scene& scene, int rank, Duration ago, uint64_t calls_since = 0) {
-  pb::FailedAllocation& allocation = *ProcessIn(scene, rank).add_failed_allocations();
+  pb::FailedAllocation& allocation = *scene.process(rank).add_failed_allocations();
   allocation.set_bytes(3 << 29);
   allocation.set_site(7);
   allocation.set_at_ns(scene.snapshot.nodes(rank).now_ns() - ago.count());
@@ -21,7 +17,7 @@ void FailToAllocate(Scene& scene, int rank, Duration ago, uint64_t calls_since =
 }
 
 void EndByException(Scene& scene, int rank, const std::string& type, const std::string& message) {
-  pb::Exception& exception = *ProcessIn(scene, rank).mutable_exception();
+  pb::Exception& exception = *scene.process(rank).mutable_exception();
   exception.set_type(type);
   exception.set_message(message);
   exception.set_uncaught(true);
@@ -103,7 +99,7 @@ TEST(FirstFailure, KillForLackOfMemoryIsToldFromTheLaunchersKills) {
   Scene scene = TwoOfThreeAreEnded(SIGKILL);
   scene[2].Killed(SIGKILL, 2s);
   EXPECT_TRUE(scene.Findings().empty());
-  ProcessIn(scene, 2).mutable_departure()->set_out_of_memory(true);
+  scene.process(2).mutable_departure()->set_out_of_memory(true);
   EXPECT_EQ(CulpritsOf(scene.Only()), RankSet{2});
 }
 
@@ -134,7 +130,7 @@ TEST(FirstFailure, SignalThatRanksHandleIsNone) {
 TEST(FirstFailure, RankWhoseStatusWasNotSeenIsNotBlamed) {
   Scene scene = TwoOfThreeAreEnded(SIGTERM);
   scene[2].Killed(SIGTERM, 2s);
-  ProcessIn(scene, 2).mutable_departure()->clear_cause();
+  scene.process(2).mutable_departure()->clear_cause();
   EXPECT_TRUE(scene.Findings().empty());
 }
 

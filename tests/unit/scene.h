@@ -52,7 +52,8 @@ class Scene {
   // Every rank has finished one all_reduce.
   explicit Scene(int ranks);
 
-  Actor operator[](int rank) { return Actor(*snapshot.mutable_nodes(rank)->mutable_processes(0)); }
+  Actor operator[](int rank) { return Actor(process(rank)); }
+  pb::Process& process(int rank) { return *snapshot.mutable_nodes(rank)->mutable_processes(0); }
   void Hide(int rank) { snapshot.mutable_nodes(rank)->clear_processes(); }
 
   std::vector<pb::Finding> Findings() const;

@@ -7,23 +7,6 @@ namespace {
 
 constexpr int kMaxActions = 64;
 
-// What earlier actions have done to whom.
-struct Done {
-  explicit Done(const pb::Report& report) {
-    for (const pb::Action& action : report.actions()) {
-      for (const pb::Action::Target& target : action.targets()) {
-        if (action.kind() == pb::Action::STOP) stopped.insert(target.process());
-        for (const uint32_t serial : target.communicators()) {
-          failed.emplace(target.process(), serial);
-        }
-      }
-    }
-  }
-
-  std::set<uint64_t> stopped;
-  std::set<std::pair<uint64_t, uint32_t>> failed;
-};
-
 pb::Policy::Response ResponseOf(const RankView& rank, pb::Action::Reason reason) {
   const pb::Policy& policy = rank.node->policy();
   const bool off = (reason == pb::Action::HARDWARE_LIMIT && policy.hardware_limit_ns() == 0) ||
@@ -49,6 +32,17 @@ pb::Action::Target& AddTarget(pb::Action& action, const RankView& rank) {
 }
 
 }  // namespace
+
+Done::Done(const pb::Report& report) {
+  for (const pb::Action& action : report.actions()) Add(action);
+}
+
+void Done::Add(const pb::Action& action) {
+  for (const pb::Action::Target& target : action.targets()) {
+    if (action.kind() == pb::Action::STOP) stopped.insert(target.process());
+    for (const uint32_t serial : target.communicators()) failed.emplace(target.process(), serial);
+  }
+}
 
 Hang HangOf(const pb::Finding& fresh, const pb::Finding& reported) {
   const pb::ChannelId& channel = fresh.channel();
@@ -104,12 +98,12 @@ void Actions::Postpone(const Hang& hang, pb::Action::Reason reason, const RankSe
   Add(std::move(action), hang.operation);
 }
 
-void Actions::Take(const Hang& hang, pb::Action::Reason reason, Duration after) {
-  const Circle circle = CircleOf(job_, stalls_, hang.waiting);
+void Actions::Take(const Hang& hang, const Circle& circle, pb::Action::Reason reason,
+                   Duration after) {
   // The other communicators stay whole, so that a program can rebuild just what broke. A limit is
   // reached while they may be at work, with calls in flight.
   const auto lasting = [&](const Wait& wait) { return wait.age() >= after / 2; };
-  std::set<const CommunicatorView*> stalled;
+  std::unordered_set<const CommunicatorView*> stalled;
   for (const RankView* rank : circle) {
     for (const MemberView* member : rank->members) {
       const std::vector<Wait>& waits = stalls_.Of(*member);
@@ -138,7 +132,7 @@ void Actions::Take(const Hang& hang, pb::Action::Reason reason, Duration after) 
   }
   for (pb::Action* action : {&error, &stop}) {
     action->set_status(reason == pb::Action::HARDWARE_LIMIT ? kHardwareStatus : kHangStatus);
-    if (!action->targets().empty()) Add(std::move(*action), hang.operation);
+    if (WasTaken(*action)) Add(std::move(*action), hang.operation);
   }
 }
 
@@ -150,7 +144,7 @@ void Actions::StopStuck(const pb::Action& error, const std::vector<const RankVie
   for (const RankView* rank : ranks) {
     if (!done.stopped.contains(rank->process->id())) AddTarget(stop, *rank);
   }
-  if (!stop.targets().empty()) Add(std::move(stop), error.id());
+  if (WasTaken(stop)) Add(std::move(stop), error.id());
 }
 
 void Actions::Add(pb::Action action, uint64_t operation) {

@@ -1,6 +1,9 @@
 // Adds actions to a report: whom they are done to, as far as each node's settings allow.
 #pragma once
 
+#include <set>
+#include <unordered_set>
+
 #include "diagnosis/circle.h"
 
 namespace hangsight {
@@ -18,6 +21,16 @@ struct Hang {
 
 Hang HangOf(const pb::Finding& fresh, const pb::Finding& reported);
 
+// What actions have done to whom.
+struct Done {
+  Done() = default;
+  explicit Done(const pb::Report& report);
+  void Add(const pb::Action& action);
+
+  std::unordered_set<uint64_t> stopped;            // Processes.
+  std::set<std::pair<uint64_t, uint32_t>> failed;  // Processes, and serials of their communicators.
+};
+
 // The most patient settings among the nodes that allow an action, with the gravest response.
 pb::Policy PolicyOf(const Job& job);
 
@@ -34,7 +47,7 @@ class Actions {
   void Postpone(const Hang& hang, pb::Action::Reason reason, const RankSet& ranks, Duration most);
 
   // Does to each rank of the hang's circle what its node's settings say.
-  void Take(const Hang& hang, pb::Action::Reason reason, Duration after);
+  void Take(const Hang& hang, const Circle& circle, pb::Action::Reason reason, Duration after);
 
   // For ranks that `error` has not released.
   void StopStuck(const pb::Action& error, const std::vector<const RankView*>& ranks,

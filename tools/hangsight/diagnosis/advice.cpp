@@ -21,15 +21,6 @@ bool HasRoomFor(const pb::Advice& advice, const pb::Report& report) {
          }) < kMostAdviceOfAKind;
 }
 
-// The node of the first rank that is alive to print.
-uint64_t AdviceSpeaker(const pb::Report& report) {
-  const auto& ranks = report.ranks();
-  const auto alive = std::find_if(ranks.begin(), ranks.end(),
-                                  [](const pb::Rank& rank) { return !rank.has_departure(); });
-  if (alive != ranks.end()) return alive->node();
-  return ranks.empty() ? 0 : ranks[0].node();
-}
-
 }  // namespace
 
 void GiveAdvice(pb::Advice advice, pb::Report& report, bool print) {
@@ -39,7 +30,7 @@ void GiveAdvice(pb::Advice advice, pb::Report& report, bool print) {
   const bool blames_others = SetOf(known->culprits()) != SetOf(advice.culprits());
   const bool news = print && known->news_count() < (blames_others ? kMostAdviceNews : 1);
   advice.set_news_count(known->news_count() + (news ? 1 : 0));
-  advice.set_speaker(news ? AdviceSpeaker(report) : known->speaker());
+  advice.set_speaker(news ? Speaker(report) : known->speaker());
   advice.set_revision(known->revision());
   if (advice.SerializeAsString() == known->SerializeAsString()) return;
   advice.set_revision(known->revision() + 1);

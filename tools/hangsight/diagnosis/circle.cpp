@@ -1,36 +1,41 @@
 #include "diagnosis/circle.h"
 
-#include <set>
-
 namespace hangsight {
 namespace {
 
-// By process, since that is what is stopped.
-using Processes = std::set<const pb::Process*>;
+// Marks all the ranks of its process, since that is what is stopped. Returns those that are new.
+Circle MarkProcess(const Job& job, const RankView& rank, std::vector<bool>& marked) {
+  const std::deque<RankView>& ranks = job.ranks();
+  Circle added;
+  if (marked[rank.index]) return added;
+  size_t i = rank.index;
+  while (i > 0 && ranks[i - 1].process == rank.process) --i;
+  for (; i < ranks.size() && ranks[i].process == rank.process; ++i) {
+    marked[i] = true;
+    added.push_back(&ranks[i]);
+  }
+  return added;
+}
 
-Processes LinkedTo(const Job& job, const RankSet& waiting) {
-  std::multimap<const pb::Process*, const RankView*> views;
-  Processes linked;
-  std::vector<const pb::Process*> unvisited;
+std::vector<bool> LinkedTo(const Job& job, const RankSet& waiting) {
+  std::vector<bool> linked(job.ranks().size());
+  Circle unvisited;
   const auto add = [&](const RankView& rank) {
-    if (linked.insert(rank.process).second) unvisited.push_back(rank.process);
+    for (const RankView* added : MarkProcess(job, rank, linked)) unvisited.push_back(added);
   };
   for (const RankView& rank : job.ranks()) {
-    views.emplace(rank.process, &rank);
     if (rank.alive() && waiting.contains(rank.number)) add(rank);
   }
-  std::set<const CommunicatorView*> visited;
-  const auto follow = [&](const MemberView& member) {
-    if (!member.running() || !visited.insert(member.communicator).second) return;
-    for (const MemberView* other : member.communicator->claims) {
-      if (other->running()) add(*other->rank);
-    }
-  };
+  std::vector<bool> visited(job.communicators().size());
   while (!unvisited.empty()) {
-    const auto [first, last] = views.equal_range(unvisited.back());
+    const RankView& rank = *unvisited.back();
     unvisited.pop_back();
-    for (auto view = first; view != last; ++view) {
-      for (const MemberView* member : view->second->members) follow(*member);
+    for (const MemberView* member : rank.members) {
+      if (visited[member->communicator->number] || !member->running()) continue;
+      visited[member->communicator->number] = true;
+      for (const MemberView* other : member->communicator->claims) {
+        if (!linked[other->rank->index] && other->running()) add(*other->rank);
+      }
     }
   }
   return linked;
@@ -57,34 +62,33 @@ bool IsWaiting(const RankView& rank, const Stalls& stalls) {
                      [&](const MemberView* member) { return IsHeld(*member, stalls); });
 }
 
-bool HasDeserted(const RankView& rank, const Stalls& stalls) {
-  const auto held = [&](const MemberView* other) { return IsHeld(*other, stalls); };
+Desertions::Desertions(const Job& job, const Stalls& stalls, const std::vector<bool>* among)
+    : stalled_(job.communicators().size()) {
+  for (const MemberView& member : job.members()) {
+    const int number = member.communicator->number;
+    if (stalled_[number] || (among != nullptr && !(*among)[member.rank->index])) continue;
+    stalled_[number] = IsHeld(member, stalls);
+  }
+}
+
+bool Desertions::By(const RankView& rank) const {
   return std::any_of(rank.members.begin(), rank.members.end(), [&](const MemberView* member) {
-    const std::vector<const MemberView*>& claims = member->communicator->claims;
-    return member->left() && !member->replaced() && std::any_of(claims.begin(), claims.end(), held);
+    return stalled_[member->communicator->number] && member->left() && !member->replaced();
   });
 }
 
 Circle CircleOf(const Job& job, const Stalls& stalls, const RankSet& waiting) {
-  const Processes linked = LinkedTo(job, waiting);
-  std::set<const CommunicatorView*> stalled;
-  Processes working;
+  const std::vector<bool> linked = LinkedTo(job, waiting);
+  std::vector<bool> working(job.ranks().size());
   for (const RankView& rank : job.ranks()) {
-    if (HasOtherWork(rank)) working.insert(rank.process);
-    for (const MemberView* member : rank.members) {
-      if (linked.contains(rank.process) && IsHeld(*member, stalls)) {
-        stalled.insert(member->communicator);
-      }
-    }
+    if (!linked[rank.index] && HasOtherWork(rank)) MarkProcess(job, rank, working);
   }
-  const auto deserted = [&](const MemberView* member) {
-    return stalled.contains(member->communicator) && !member->replaced();
-  };
+  const Desertions desertions(job, stalls, &linked);
   Circle circle;
   for (const RankView& rank : job.ranks()) {
-    const bool deserter = rank.alive() && !working.contains(rank.process) &&
-                          std::any_of(rank.members.begin(), rank.members.end(), deserted);
-    if (deserter || linked.contains(rank.process)) circle.push_back(&rank);
+    if (linked[rank.index] || (rank.alive() && !working[rank.index] && desertions.By(rank))) {
+      circle.push_back(&rank);
+    }
   }
   return circle;
 }

@@ -16,8 +16,17 @@ using Circle = std::vector<const RankView*>;
 bool IsHeld(const MemberView& member, const Stalls& stalls);
 bool IsWaiting(const RankView& rank, const Stalls& stalls);
 
-// Whether it has ended a communicator in which others still wait, and made no other since.
-bool HasDeserted(const RankView& rank, const Stalls& stalls);
+// Tells who has ended a communicator in which others still wait, and made no other since.
+class Desertions {
+ public:
+  // Only the waits of the ranks in `among` count, if it is given. It goes by RankView::index.
+  Desertions(const Job& job, const Stalls& stalls, const std::vector<bool>* among = nullptr);
+
+  bool By(const RankView& rank) const;
+
+ private:
+  std::vector<bool> stalled_;  // By communicator.
+};
 
 // The ranks that open communicators link to `waiting`, and deserters with nobody else to work with.
 Circle CircleOf(const Job& job, const Stalls& stalls, const RankSet& waiting);

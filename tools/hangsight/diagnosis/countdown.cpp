@@ -32,14 +32,12 @@ bool StillStuck(const MemberView& member, const Stalls& stalls) {
 // The ranks that an error has not released.
 std::vector<const RankView*> StuckAfter(const pb::Action& error, const Job& job,
                                         const Stalls& stalls) {
-  std::set<std::pair<uint64_t, uint32_t>> failed;
-  for (const pb::Action::Target& target : error.targets()) {
-    for (const uint32_t serial : target.communicators()) failed.emplace(target.process(), serial);
-  }
+  Done done;
+  done.Add(error);
   std::vector<const RankView*> stuck;
   for (const RankView& rank : job.ranks()) {
     const auto holds = [&](const MemberView* member) {
-      return failed.contains({rank.process->id(), member->data->serial()}) &&
+      return done.failed.contains({rank.process->id(), member->data->serial()}) &&
              StillStuck(*member, stalls);
     };
     if (std::any_of(rank.members.begin(), rank.members.end(), holds)) stuck.push_back(&rank);
@@ -49,10 +47,9 @@ std::vector<const RankView*> StuckAfter(const pb::Action& error, const Job& job,
 
 }  // namespace
 
-void Countdown::Update(const Job& job, const std::vector<Hang>& hangs, const Patience& patience,
-                       Instant now, pb::Report& report) {
+void Countdown::Update(const Job& job, const Stalls& stalls, const std::vector<Hang>& hangs,
+                       const Patience& patience, Instant now, pb::Report& report) {
   if (hangs.empty() && report.actions().empty() && !running()) return;
-  const Stalls stalls(job);
   const pb::Policy policy = PolicyOf(job);
   Actions actions(job, stalls, report);
   const Look look{job, stalls, policy, actions, now};
@@ -98,12 +95,13 @@ void Countdown::CheckGrace(const Look& look, const Hang& hang, const Circle& cir
   RankSet advancing;
   RankSet writing;
   bool anyone_free = false;
+  const Desertions desertions(look.job, look.stalls);
   for (const RankView* one : circle) {
     const RankView& rank = *one;
     still_since = std::max(still_since, signs_.moved_at(rank));
     if (look.now - signs_.moved_at(rank) < grace / 4) advancing.insert(rank.number);
     if (look.now - signs_.wrote_at(rank) < grace) writing.insert(rank.number);
-    anyone_free |= !IsWaiting(rank, look.stalls) && !HasDeserted(rank, look.stalls);
+    anyone_free |= !IsWaiting(rank, look.stalls) && !desertions.By(rank);
   }
   const Duration extension = grace * kExtensions;
   const auto postpone = [&](pb::Action::Reason reason, const RankSet& ranks, Duration most) {
@@ -119,7 +117,7 @@ void Countdown::CheckGrace(const Look& look, const Hang& hang, const Circle& cir
     return postpone(pb::Action::OUT_OF_SIGHT, {}, anyone_free ? Duration() : extension);
   }
   if (extensible && !writing.empty()) return postpone(pb::Action::WRITING, writing, extension);
-  look.actions.Take(hang, pb::Action::PROOF, grace);
+  look.actions.Take(hang, circle, pb::Action::PROOF, grace);
 }
 
 void Countdown::CheckLimits(const Look& look, const std::vector<Hang>& hangs,
@@ -137,12 +135,12 @@ void Countdown::CheckLimits(const Look& look, const std::vector<Hang>& hangs,
     // A link that stalls after an hour's wait for a slow rank has not stalled for an hour.
     const Duration unreported = hang.hardware ? patience.other : patience.absent;
     const Duration age = std::min(hang.waited, look.now - seen.first + unreported);
-    if (hang.hardware && hardware_limit > Duration() && age >= hardware_limit) {
-      look.actions.Take(hang, pb::Action::HARDWARE_LIMIT, hardware_limit);
-    }
-    if (stall_limit > Duration() && age >= stall_limit) {
-      look.actions.Take(hang, pb::Action::STALL_LIMIT, stall_limit);
-    }
+    const auto check = [&](pb::Action::Reason reason, Duration limit) {
+      if (limit <= Duration() || age < limit) return;
+      look.actions.Take(hang, CircleOf(look.job, look.stalls, hang.waiting), reason, limit);
+    };
+    if (hang.hardware) check(pb::Action::HARDWARE_LIMIT, hardware_limit);
+    check(pb::Action::STALL_LIMIT, stall_limit);
   }
 }
 
@@ -152,9 +150,10 @@ void Countdown::CheckErrors(const Look& look, const pb::Report& report) {
   const Duration time_given = std::max<Duration>(grace, std::chrono::seconds(1));
   const auto earlier = std::exchange(errors_, {});
   // A copy, since stopping adds to them.
-  const std::vector<pb::Action> actions(report.actions().begin(), report.actions().end());
-  for (const pb::Action& error : actions) {
-    if (error.kind() != pb::Action::ERROR) continue;
+  std::vector<pb::Action> errors;
+  std::copy_if(report.actions().begin(), report.actions().end(), std::back_inserter(errors),
+               [](const pb::Action& action) { return action.kind() == pb::Action::ERROR; });
+  for (const pb::Action& error : errors) {
     std::vector<const RankView*> stuck = StuckAfter(error, look.job, look.stalls);
     if (stuck.empty()) continue;
     const Instant since = earlier.contains(error.id()) ? earlier.at(error.id()) : look.now;

@@ -13,8 +13,8 @@ namespace hangsight {
 class Countdown {
  public:
   // `hangs` are those that this very snapshot shows. Adds what is due to the report's actions.
-  void Update(const Job& job, const std::vector<Hang>& hangs, const Patience& patience, Instant now,
-              pb::Report& report);
+  void Update(const Job& job, const Stalls& stalls, const std::vector<Hang>& hangs,
+              const Patience& patience, Instant now, pb::Report& report);
 
   // Whether it needs further snapshots, with what the ranks have written.
   bool running() const { return may_act_ && (!graces_.empty() || !errors_.empty()); }

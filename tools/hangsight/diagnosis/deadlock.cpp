@@ -45,9 +45,9 @@ std::vector<pb::Finding> FindDeadlocks(const Job& job, Stalls& stalls, const Roo
     const Place& shown = links.empty() ? cycle.waits.front()->place : links.front().first;
     pb::Finding finding = FindingAt(job, shown, pb::Finding::DEADLOCK);
     finding.set_proven(cycle.tie == Tie::kForced);
-    for (const auto& [place, link] : links) *finding.add_cycle() = link;
+    for (auto& [place, link] : links) *finding.add_cycle() = std::move(link);
     // These are the ranks that wait, unless one thread drives several GPUs.
-    for (const RankView* rank : cycle.awaited) AddCulprit(finding, *rank);
+    AddCulprits(finding, cycle.awaited);
     for (const Wait* wait : cycle.waits) {
       finding.set_blind_spots(finding.blind_spots() | wait->end.member->blind_spots);
     }
@@ -57,9 +57,9 @@ std::vector<pb::Finding> FindDeadlocks(const Job& job, Stalls& stalls, const Roo
       finding.mutable_suspects()->Swap(finding.mutable_culprits());
     }
     Account(finding, stalls, cycle.waits);
-    AddOrMerge(findings, std::move(finding));
+    findings.push_back(std::move(finding));
   }
-  return findings;
+  return Merged(std::move(findings));
 }
 
 }  // namespace hangsight

@@ -23,7 +23,7 @@ class Departures {
     Search(/*terminated=*/false);
     // Launchers terminate the other ranks when one fails, and users all of them.
     if (findings_.empty() && AnyoneWaiting()) Search(/*terminated=*/true);
-    return std::move(findings_);
+    return Merged(std::move(findings_));
   }
 
  private:
@@ -33,9 +33,19 @@ class Departures {
     });
   }
 
-  Need GreatestNeed(const std::vector<Wait>& waits, const End& leaver) const {
+  const std::vector<const Wait*>& Neediest(const std::vector<Wait>& waits) {
+    const auto [entry, is_new] = neediest_.try_emplace(&waits);
+    if (!is_new) return entry->second;
+    return entry->second = Foremost(waits, [&](const Wait& wait) {
+             return wait.end.member->running() ? MeritForNeed(job_, stalls_, wait)
+                                               : MeritAsVictim(wait);
+           });
+  }
+
+  Need GreatestNeed(const std::vector<Wait>& waits, const End& leaver) {
     Need greatest = Need::kNone;
-    for (const Wait& wait : waits) {
+    for (const Wait* one : Neediest(waits)) {
+      const Wait& wait = *one;
       if (wait.end.member == leaver.member) continue;
       Need need = Need::kNone;
       if (wait.end.member->running()) {
@@ -67,12 +77,12 @@ class Departures {
   }
 
   // Only if that leaves somebody to blame.
-  void NoteThoseEndedAfter(FirstFailure failure) {
-    if (victims_.contains(failure.rank)) return;
+  void NoteThoseEndedAfter(const FirstFailure& failure) {
+    if (failure.rank == nullptr || victims_.contains(failure.rank)) return;
     for (const auto& [place, waits] : stalls_.by_place()) {
       for (const End& end : job_.EndsOf(place.first).seen) {
         if (&end.rank() != failure.rank || GreatestNeed(waits, end) == Need::kNone) continue;
-        return victims_.merge(failure.ended_after);
+        return victims_.insert(failure.ended_after.begin(), failure.ended_after.end());
       }
     }
   }
@@ -102,28 +112,33 @@ class Departures {
     if (culprits.empty()) return;
 
     pb::Finding finding = FindingAt(job_, place, pb::Finding::TEARDOWN);
+    std::vector<const RankView*> ranks;
     for (const MemberView* culprit : culprits) {
-      AddCulprit(finding, *culprit->rank);
+      ranks.push_back(culprit->rank);
       if (!culprit->rank->alive()) finding.set_kind(pb::Finding::GONE);
       if (culprit->state() == journal::State::kAborted) finding.set_aborted(true);
     }
+    AddCulprits(finding, ranks);
     finding.set_proven(proven);
     AddWaits(finding, waits);
     AddRanks(*finding.mutable_victims(), followers);
-    AddOrMerge(findings_, std::move(finding));
+    findings_.push_back(std::move(finding));
     stalls_.Explain(place);
   }
 
   const Job& job_;
   Stalls& stalls_;
   const Patience& patience_;
-  std::set<const RankView*> victims_;
+  std::unordered_set<const RankView*> victims_;
+  std::unordered_map<const std::vector<Wait>*, std::vector<const Wait*>> neediest_;
   std::vector<pb::Finding> findings_;
 };
 
 }  // namespace
 
 std::vector<pb::Finding> FindDepartures(const Job& job, Stalls& stalls, const Patience& patience) {
+  const auto left = [](const MemberView& member) { return member.left(); };
+  if (std::none_of(job.members().begin(), job.members().end(), left)) return {};
   return Departures(job, stalls, patience).Find();
 }
 

@@ -17,12 +17,16 @@ namespace hangsight {
 
 std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
   Stalls stalls(job);
+  return Diagnose(job, stalls, patience);
+}
+
+std::vector<pb::Finding> Diagnose(const Job& job, Stalls& stalls, const Patience& patience) {
   std::vector<pb::Finding> findings;
   const auto add = [&](std::vector<pb::Finding> more) {
     std::stable_sort(more.begin(), more.end(), [](const pb::Finding& a, const pb::Finding& b) {
       return std::pair(a.completed(), a.waited_ns()) > std::pair(b.completed(), b.waited_ns());
     });
-    findings.insert(findings.end(), more.begin(), more.end());
+    std::move(more.begin(), more.end(), std::back_inserter(findings));
   };
   // Returns every rank that the findings so far account for.
   const auto add_knock_on_waits = [&] {

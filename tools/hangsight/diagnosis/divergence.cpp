@@ -40,7 +40,7 @@ std::optional<std::pair<Side, Side>> SidesOf(const Job& job, const Finding& find
     }
   }
   if (sides.size() != 2) return std::nullopt;
-  std::pair pair(sides.begin()->second, sides.rbegin()->second);
+  std::pair pair(std::move(sides.begin()->second), std::move(sides.rbegin()->second));
   const auto order = [](const Side& side) {
     return std::pair(side.size(), -side[0].rank().number);
   };
@@ -58,12 +58,14 @@ std::pair<uint64_t, uint64_t> RunOf(const End& end, uint64_t seq) {
   return {first, last};
 }
 
-// The end whose host got furthest tells most.
+// The end whose host got furthest tells most. In a large job, only some give their history.
 const End& Witness(const Side& side) {
-  return *std::max_element(side.begin(), side.end(), [](const End& a, const End& b) {
-    return std::pair(a.lane->made(), a.lane->calls_size()) <
-           std::pair(b.lane->made(), b.lane->calls_size());
-  });
+  constexpr int kHistory = 40;
+  const auto worth = [](const End& end) {
+    return std::tuple(end.lane->calls_size() >= kHistory, end.lane->made(), end.lane->calls_size());
+  };
+  return *std::max_element(side.begin(), side.end(),
+                           [&](const End& a, const End& b) { return worth(a) < worth(b); });
 }
 
 Steps StepsOf(const End& end, uint64_t first, uint64_t last, const SourcePlaces& places) {
@@ -91,12 +93,10 @@ void Conclude(Finding& finding, const Side& odd, Divergence divergence) {
     std::sort(culprits.pointer_begin(), culprits.pointer_end(),
               [](const auto* a, const auto* b) { return a->number() < b->number(); });
   }
-  const bool skipped = divergence.how() == Divergence::SKIPPED;
-  *divergence.mutable_call() = (skipped ? divergence.usual() : divergence.odd()).call();
   *finding.mutable_divergence() = std::move(divergence);
 }
 
-void AlignHistories(const Job& job, Finding& finding) {
+void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding) {
   const auto sides = SidesOf(job, finding);
   if (!sides) return;
   const auto& [odd_side, usual_side] = *sides;
@@ -107,7 +107,6 @@ void AlignHistories(const Job& job, Finding& finding) {
   const uint64_t first = std::max(odd_first, usual_first);
   if (first > std::min(odd_last, usual_last)) return;
 
-  const SourcePlaces places(job.snapshot());
   const Steps odd_steps = StepsOf(odd, first, odd_last, places);
   const Steps usual_steps = StepsOf(usual, first, usual_last, places);
   const size_t stuck = finding.seq() - first;
@@ -160,9 +159,7 @@ bool CompareWithBarrier(const Job& job, const Place& barrier, Finding& finding) 
   }
   if (inside.empty() || outside.empty()) return false;
   const auto collectives = [](const End& end) {
-    const auto lane = end.member->lanes.find({kCollectives, 0});
-    const bool any = lane != end.member->lanes.end();
-    return End{end.member, any ? lane->second : &pb::Lane::default_instance()};
+    return End{end.member, &end.member->lane({kCollectives, 0})};
   };
   uint64_t seq = 0;
   for (const End& end : inside) seq = std::max(seq, collectives(end).lane->made() + 1);
@@ -232,13 +229,15 @@ bool SameDivergence(const Finding& a, const Finding& b) {
 }
 
 void AddDivergences(const Job& job, std::vector<Finding>& findings) {
+  std::optional<SourcePlaces> places;
   for (Finding& finding : findings) {
     const bool lacks_calls = IsDeparture(finding) || finding.kind() == Finding::ABSENT;
     const bool out_of_step =
         finding.kind() == Finding::DEADLOCK || (lacks_calls && CulpritsAreSound(finding));
     if (out_of_step && CompareWithBarriers(job, finding)) continue;
     if (!MayHaveDiverged(finding)) continue;
-    AlignHistories(job, finding);
+    if (!places) places.emplace(job.snapshot());
+    AlignHistories(job, *places, finding);
     if (IsDeparture(finding) && !finding.has_divergence()) Outvote(job, finding);
   }
   for (auto finding = findings.begin(); finding != findings.end();) {

@@ -1,6 +1,7 @@
 #include "diagnosis/evidence.h"
 
 #include "diagnosis/leaving.h"
+#include "model/disjoint_sets.h"
 
 namespace hangsight {
 namespace {
@@ -55,12 +56,14 @@ void AddGroups(pb::Finding& finding, const Ends& ends, const Place& place,
 }
 
 // Keeps in sight the ranks that wait for the same culprits in another operation.
-void AddAsLink(const pb::Finding& other, pb::Finding& finding) {
+void AddAsLink(const pb::Finding& other, const RankSet& waiting, pb::Finding& finding) {
   finding.mutable_chain()->MergeFrom(other.chain());
   const bool lacks_call = other.kind() == pb::Finding::ABSENT || IsDeparture(other);
   if (!lacks_call || other.culprits().empty() || !other.groups(0).has_call()) return;
-  RankSet ranks = SetOf(other.groups(0).ranks());
-  for (const int rank : finding.waiting()) ranks.erase(rank);
+  RankSet ranks;
+  for (const int rank : other.groups(0).ranks()) {
+    if (!waiting.contains(rank)) ranks.insert(rank);
+  }
   if (ranks.empty() || Overlap(ranks, CulpritsOf(other))) return;
   pb::Link& link = *finding.add_chain();
   AddRanks(*link.mutable_ranks(), ranks);
@@ -68,6 +71,51 @@ void AddAsLink(const pb::Finding& other, pb::Finding& finding) {
   link.set_communicator(other.communicator());
   link.set_seq(other.seq());
   *link.mutable_call() = other.groups(0).call();
+}
+
+// The operation that is shown is the one with the best evidence, then the oldest.
+pb::Finding Join(const std::vector<pb::Finding*>& parts) {
+  pb::Finding& best = **std::max_element(parts.begin(), parts.end(), [](auto* a, auto* b) {
+    return std::pair(a->proven(), a->waited_ns()) < std::pair(b->proven(), b->waited_ns());
+  });
+  RankSet waiting = SetOf(best.waiting());
+  RankSet victims;
+  std::vector<pb::Rank> culprits;
+  for (pb::Finding* part : parts) {
+    if (part == &best) continue;
+    if (best.chain_size() < kMaxLinks) AddAsLink(*part, waiting, best);
+    waiting.insert(part->waiting().begin(), part->waiting().end());
+    victims.insert(part->victims().begin(), part->victims().end());
+    for (pb::Rank& culprit : *part->mutable_culprits()) culprits.push_back(std::move(culprit));
+    for (pb::Waiter& waiter : *part->mutable_waiters()) *best.add_waiters() = std::move(waiter);
+  }
+  AddCulprits(best, std::move(culprits));
+  AddRanks(*best.mutable_waiting(), std::move(waiting));
+  AddRanks(*best.mutable_victims(), std::move(victims));
+  return std::move(best);
+}
+
+void AddWaitsOfAll(pb::Finding& finding, const std::vector<const std::vector<Wait>*>& lists) {
+  const RankSet culprits = CulpritsOf(finding);
+  RankSet waiting;
+  RankSet victims;
+  for (const std::vector<Wait>* waits : lists) {
+    for (const Wait& wait : *waits) {
+      const MemberView& member = *wait.end.member;
+      if (!member.running()) {
+        if (!IsMismatch(finding) && culprits.contains(wait.rank().number)) continue;
+        victims.insert(wait.rank().number);
+      }
+      waiting.insert(wait.rank().number);
+      finding.set_waited_ns(std::max(finding.waited_ns(), Waited(wait).count()));
+      pb::Waiter& waiter = *finding.add_waiters();
+      *waiter.mutable_channel() = wait.place.first.Id();
+      waiter.set_seq(wait.place.second);
+      waiter.set_member(member.data->rank());
+    }
+  }
+  AddRanks(*finding.mutable_waiting(), std::move(waiting));
+  AddRanks(*finding.mutable_victims(), std::move(victims));
 }
 
 }  // namespace
@@ -148,69 +196,62 @@ const Wait& Oldest(const std::vector<const Wait*>& waits) {
                             [](const Wait* a, const Wait* b) { return a->age() < b->age(); });
 }
 
-void AddCulprit(pb::Finding& finding, const pb::Rank& rank) {
+void AddCulprits(pb::Finding& finding, std::vector<pb::Rank> ranks) {
   auto& culprits = *finding.mutable_culprits();
-  const auto position = std::partition_point(
-      culprits.begin(), culprits.end(), [&](const auto& c) { return c.number() < rank.number(); });
-  if (position != culprits.end() && position->number() == rank.number()) return;
-  const auto index = position - culprits.begin();
-  *culprits.Add() = rank;
-  std::rotate(culprits.pointer_begin() + index, culprits.pointer_end() - 1, culprits.pointer_end());
+  const auto by_number = [](const auto* a, const auto* b) { return a->number() < b->number(); };
+  const int known = culprits.size();
+  RankSet added;
+  for (pb::Rank& rank : ranks) {
+    if (!std::binary_search(culprits.pointer_begin(), culprits.pointer_begin() + known, &rank,
+                            by_number) &&
+        added.insert(rank.number())) {
+      culprits.Add(std::move(rank));
+    }
+  }
+  const auto fresh = culprits.pointer_begin() + known;
+  std::sort(fresh, culprits.pointer_end(), by_number);
+  std::inplace_merge(culprits.pointer_begin(), fresh, culprits.pointer_end(), by_number);
 }
 
-void AddCulprit(pb::Finding& finding, const RankView& rank) {
-  AddCulprit(finding, rank.Describe());
+void AddCulprits(pb::Finding& finding, const std::vector<const RankView*>& ranks) {
+  std::vector<pb::Rank> described;
+  described.reserve(ranks.size());
+  for (const RankView* rank : ranks) described.push_back(rank->Describe());
+  AddCulprits(finding, std::move(described));
 }
 
 void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits) {
-  const RankSet culprits = CulpritsOf(finding);
-  RankSet waiting;
-  RankSet victims;
-  for (const Wait& wait : waits) {
-    const MemberView& member = *wait.end.member;
-    if (!member.running()) {
-      if (finding.kind() != pb::Finding::MISMATCH && culprits.contains(wait.rank().number))
-        continue;
-      victims.insert(wait.rank().number);
-    }
-    waiting.insert(wait.rank().number);
-    finding.set_waited_ns(std::max(finding.waited_ns(), Waited(wait).count()));
-    pb::Waiter& waiter = *finding.add_waiters();
-    *waiter.mutable_channel() = wait.place.first.Id();
-    waiter.set_seq(wait.place.second);
-    waiter.set_member(member.data->rank());
-  }
-  AddRanks(*finding.mutable_waiting(), waiting);
-  AddRanks(*finding.mutable_victims(), victims);
+  AddWaitsOfAll(finding, {&waits});
 }
 
 void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*>& waits) {
   std::set<Place> places;
   for (const Wait* wait : waits) places.insert(wait->place);
+  std::vector<const std::vector<Wait>*> lists;
   for (const Place& place : places) {
-    AddWaits(finding, stalls.At(place));
+    lists.push_back(&stalls.At(place));
     stalls.Explain(place);
   }
+  AddWaitsOfAll(finding, lists);
 }
 
-void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding) {
-  const RankSet culprits = CulpritsOf(finding);
-  const auto same = std::find_if(findings.begin(), findings.end(), [&](const pb::Finding& other) {
-    const RankSet others = CulpritsOf(other);
-    return others == culprits || Overlap(culprits, others);
-  });
-  if (same == findings.end()) {
-    findings.push_back(std::move(finding));
-    return;
+std::vector<pb::Finding> Merged(std::vector<pb::Finding> findings) {
+  if (findings.size() < 2) return findings;
+  DisjointSets sets(findings.size());
+  std::unordered_map<std::optional<int>, size_t> first_with;
+  for (size_t i = 0; i < findings.size(); ++i) {
+    const auto link = [&](std::optional<int> culprit) {
+      sets.Join(i, first_with.try_emplace(culprit, i).first->second);
+    };
+    if (findings[i].culprits().empty()) link(std::nullopt);
+    for (const pb::Rank& culprit : findings[i].culprits()) link(culprit.number());
   }
-  // The operation that is shown is the one with the best evidence, then the oldest.
-  const auto weight = [](const pb::Finding& f) { return std::pair(f.proven(), f.waited_ns()); };
-  if (weight(finding) > weight(*same)) same->Swap(&finding);
-  if (same->chain_size() < kMaxLinks) AddAsLink(finding, *same);
-  for (const pb::Rank& culprit : finding.culprits()) AddCulprit(*same, culprit);
-  AddRanks(*same->mutable_waiting(), SetOf(finding.waiting()));
-  AddRanks(*same->mutable_victims(), SetOf(finding.victims()));
-  same->mutable_waiters()->MergeFrom(finding.waiters());
+  std::map<size_t, std::vector<pb::Finding*>> linked;
+  for (size_t i = 0; i < findings.size(); ++i) linked[sets.FirstOf(i)].push_back(&findings[i]);
+  std::vector<pb::Finding> merged;
+  merged.reserve(linked.size());
+  for (const auto& [first, parts] : linked) merged.push_back(Join(parts));
+  return merged;
 }
 
 }  // namespace hangsight

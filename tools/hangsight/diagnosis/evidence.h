@@ -26,8 +26,9 @@ pb::Link LinkAt(const Job& job, const std::vector<const Wait*>& waits, const Ran
 
 const Wait& Oldest(const std::vector<const Wait*>& waits);
 
-void AddCulprit(pb::Finding& finding, const pb::Rank& rank);
-void AddCulprit(pb::Finding& finding, const RankView& rank);
+// They are kept in order of rank, each once.
+void AddCulprits(pb::Finding& finding, std::vector<pb::Rank> ranks);
+void AddCulprits(pb::Finding& finding, const std::vector<const RankView*>& ranks);
 
 // Waits of the culprits' own are left out unless they are still running.
 void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits);
@@ -35,7 +36,7 @@ void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits);
 // Adds every wait in the operations of these, and marks those as explained.
 void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*>& waits);
 
-// One cause gives one finding: this joins `finding` to an earlier one that shares a culprit.
-void AddOrMerge(std::vector<pb::Finding>& findings, pb::Finding finding);
+// One cause gives one finding: this joins those that culprits link, and those that have none.
+std::vector<pb::Finding> Merged(std::vector<pb::Finding> findings);
 
 }  // namespace hangsight

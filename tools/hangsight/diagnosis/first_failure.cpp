@@ -100,16 +100,17 @@ std::optional<pb::Finding> BlameFirstFailure(const Job& job, const Stalls& stall
   const MemberView& member = **std::min_element(
       failure.rank->members.begin(), failure.rank->members.end(),
       [](auto* a, auto* b) { return a->communicator->number < b->communicator->number; });
-  const auto lane = member.lanes.find({kCollectives, 0});
-  const uint64_t made = lane != member.lanes.end() ? lane->second->made() : 0;
+  const uint64_t made = member.lane({kCollectives, 0}).made();
   pb::Finding finding =
       FindingAt(job, {Channel{member.data->communicator()}, made + 1}, pb::Finding::GONE);
   finding.set_failed_first(true);
   RankSet victims;
+  std::vector<const RankView*> culprits;
   for (const RankView& rank : job.ranks()) {
-    if (rank.process == failure.rank->process) AddCulprit(finding, rank);
+    if (rank.process == failure.rank->process) culprits.push_back(&rank);
     if (failure.ended_after.contains(&rank)) victims.insert(rank.number);
   }
+  AddCulprits(finding, culprits);
   AddRanks(*finding.mutable_victims(), victims);
   return finding;
 }

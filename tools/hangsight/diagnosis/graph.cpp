@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
+#include <span>
 
 namespace hangsight {
 
@@ -14,12 +16,18 @@ std::vector<bool> Graph::Stuck() const {
   std::vector<bool> stuck(size(), true);
   // How many of its forced ties must come loose to free each vertex.
   std::vector<size_t> holds(size());
-  std::vector<std::vector<Id>> holders_of(size());
+  // Those with a forced tie to each vertex lie in `holders`, from its `first` to the next one's.
+  std::vector<size_t> first(size() + 1);
+  for (const Vertex& vertex : vertices_) {
+    for (const Edge& edge : vertex.edges) first[edge.to] += edge.tie == Tie::kForced ? 1 : 0;
+  }
+  std::partial_sum(first.begin(), first.end(), first.begin());
+  std::vector<Id> holders(first.back());
   std::vector<Id> freed;
   for (Id id = 0; id < size(); ++id) {
     for (const Edge& edge : edges(id)) {
       if (edge.tie != Tie::kForced) continue;
-      holders_of[edge.to].push_back(id);
+      holders[--first[edge.to]] = id;
       ++holds[id];
     }
     if (vertices_[id].held_by == HeldBy::kAll && holds[id] > 0) {
@@ -31,7 +39,8 @@ std::vector<bool> Graph::Stuck() const {
     const Id id = freed.back();
     freed.pop_back();
     stuck[id] = false;
-    for (const Id holder : holders_of[id]) {
+    for (size_t i = first[id]; i < first[id + 1]; ++i) {
+      const Id holder = holders[i];
       if (holds[holder] > 0 && --holds[holder] == 0) freed.push_back(holder);
     }
   }
@@ -39,7 +48,9 @@ std::vector<bool> Graph::Stuck() const {
 }
 
 // Tarjan's algorithm, with a stack of its own since a chain can be as long as the job is large.
-std::vector<Graph::Component> Graph::Components(const std::vector<bool>& among, Tie least) const {
+template <typename Wanted>
+std::vector<Graph::Component> Graph::Components(const std::vector<bool>& among, Tie least,
+                                                Wanted wanted) const {
   constexpr size_t kAssigned = SIZE_MAX;
   struct Visit {
     Id id;
@@ -71,10 +82,14 @@ std::vector<Graph::Component> Graph::Components(const std::vector<bool>& among, 
       }
       if (low[visit.id] == visit.depth) {
         const auto first = open.begin() + static_cast<std::ptrdiff_t>(visit.depth - 1);
-        Component& component = components.emplace_back(first, open.end());
-        open.erase(first, open.end());
+        const std::span<Id> component(&*first, open.end() - first);
+        const bool kept = wanted(component, [&](Id id) { return low[id] != kAssigned; });
         for (const Id id : component) low[id] = kAssigned;
-        std::sort(component.begin(), component.end());
+        if (kept) {
+          std::sort(first, open.end());
+          components.emplace_back(first, open.end());
+        }
+        open.erase(first, open.end());
       }
       path.pop_back();
     }
@@ -83,22 +98,17 @@ std::vector<Graph::Component> Graph::Components(const std::vector<bool>& among, 
 }
 
 std::vector<Graph::Component> Graph::Cycles(const std::vector<bool>& among, Tie least) const {
-  std::vector<Component> components = Components(among, least);
-  std::erase_if(components, [](const Component& component) { return component.size() < 2; });
-  return components;
+  return Components(among, least, [](std::span<Id> ids, auto) { return ids.size() > 1; });
 }
 
 std::vector<Graph::Component> Graph::Roots() const {
-  std::vector<Component> components = Components(std::vector<bool>(size(), true), Tie::kGuessed);
-  std::erase_if(components, [this](const Component& component) {
-    const auto leaves = [&](const Edge& edge) {
-      return !std::binary_search(component.begin(), component.end(), edge.to);
-    };
-    return std::any_of(component.begin(), component.end(), [&](Id id) {
-      return std::any_of(edges(id).begin(), edges(id).end(), leaves);
+  const auto closed = [this](std::span<Id> ids, auto within) {
+    return std::all_of(ids.begin(), ids.end(), [&](Id id) {
+      return std::all_of(edges(id).begin(), edges(id).end(),
+                         [&](const Edge& edge) { return within(edge.to); });
     });
-  });
-  return components;
+  };
+  return Components(std::vector<bool>(size(), true), Tie::kGuessed, closed);
 }
 
 }  // namespace hangsight

@@ -47,7 +47,9 @@ class Graph {
     std::vector<Edge> edges;
   };
 
-  std::vector<Component> Components(const std::vector<bool>& among, Tie least) const;
+  // Those that `wanted` accepts. It is also given a test of whether an edge stays within one.
+  template <typename Wanted>
+  std::vector<Component> Components(const std::vector<bool>& among, Tie least, Wanted wanted) const;
 
   std::vector<Vertex> vertices_;
 };

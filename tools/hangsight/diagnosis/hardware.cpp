@@ -108,7 +108,7 @@ std::vector<pb::Finding> FindUnreachable(const Job& job, Stalls& stalls, const P
   pb::Finding& finding =
       findings.emplace_back(FindingAt(job, Oldest(overdue).place, pb::Finding::UNREACHABLE));
   finding.set_isolated(isolated);
-  for (const pb::Rank& rank : culprits) AddCulprit(finding, rank);
+  AddCulprits(finding, std::move(culprits));
   Account(finding, stalls, overdue);
   return findings;
 }
@@ -138,12 +138,12 @@ std::vector<pb::Finding> FindStuckGpus(const Job& job, Stalls& stalls, const Roo
     if (culprits.empty()) continue;
     pb::Finding finding = GpuFinding(job, stalls, place, pb::Finding::GPU_STUCK);
     if (members.size() == job.EndsOf(place.first).seen.size()) culprits.clear();
-    for (const RankView* rank : culprits) AddCulprit(finding, *rank);
+    AddCulprits(finding, culprits);
     AddWaits(finding, culprits.empty() || others.empty() ? waits : others);
     stalls.Explain(place);
-    AddOrMerge(findings, std::move(finding));
+    findings.push_back(std::move(finding));
   }
-  return findings;
+  return Merged(std::move(findings));
 }
 
 std::vector<pb::Finding> FindStalledTransport(const Job& job, Stalls& stalls, const Roots& roots,
@@ -157,7 +157,7 @@ std::vector<pb::Finding> FindStalledTransport(const Job& job, Stalls& stalls, co
       return StillFor(*wait) >= TimeAllowed(job, *wait, patience);
     };
     const auto quiet = [&](const auto& entry) {
-      return SinceLastArrival(job, entry.first) >= TimeAllowed(job, *entry.second, patience);
+      return stalls.SinceLastArrival(entry.first) >= TimeAllowed(job, *entry.second, patience);
     };
     if (!std::all_of(root.begin(), root.end(), lasts) ||
         !std::all_of(places.begin(), places.end(), quiet)) {

@@ -62,15 +62,13 @@ void NoteWaitersThatLeft(Finding& finding, const Job& job) {
   AddVictims(finding, left);
 }
 
-// The node of the first rank that is alive to print, preferably one that waits.
-uint64_t Speaker(const pb::Report& report, const Finding& finding) {
-  const RankSet waiting = SetOf(finding.waiting());
-  const auto unfit = [&](const pb::Rank& rank) {
-    return std::tuple(rank.has_departure(), !waiting.contains(rank.number()), rank.number());
-  };
-  return std::min_element(report.ranks().begin(), report.ranks().end(),
-                          [&](const auto& a, const auto& b) { return unfit(a) < unfit(b); })
-      ->node();
+// They are most of a large finding, and tell nothing of which known one it is.
+Finding WithoutWaiters(Finding& finding) {
+  google::protobuf::RepeatedPtrField<pb::Waiter> waiters;
+  waiters.Swap(finding.mutable_waiters());
+  Finding copy = finding;
+  waiters.Swap(finding.mutable_waiters());
+  return copy;
 }
 
 RankSet Blames(const Finding& finding) {
@@ -81,7 +79,7 @@ RankSet Blames(const Finding& finding) {
 void RecallWaitsActedOn(const std::vector<Hang>& hangs, pb::Report& report) {
   for (Finding& finding : *report.mutable_findings()) {
     const auto acted_on = [&](const pb::Action& action) {
-      return action.finding() == finding.id() && !action.targets().empty();
+      return action.finding() == finding.id() && WasTaken(action);
     };
     const auto waits = [&](const Hang& hang) { return hang.finding == finding.id(); };
     if (finding.news() != Finding::ENDING || !MayChange(finding) ||
@@ -90,7 +88,7 @@ void RecallWaitsActedOn(const std::vector<Hang>& hangs, pb::Report& report) {
       continue;
     }
     Announce(finding, Finding::REPORT);
-    finding.set_speaker(Speaker(report, finding));
+    finding.set_speaker(Speaker(report, SetOf(finding.waiting())));
     finding.set_herald(finding.speaker());
     finding.set_alarms(finding.alarms() + 1);
   }
@@ -104,14 +102,16 @@ void AddActionsFrom(const pb::Report& other, pb::Report& report) {
   }
 }
 
-void AddRanksFrom(const pb::Report& other, bool replace, pb::Report& report) {
-  std::map<int, pb::Rank> ranks;
-  for (const pb::Rank& rank : report.ranks()) ranks[rank.number()] = rank;
-  for (const pb::Rank& rank : other.ranks()) {
-    if (replace || !ranks.contains(rank.number())) ranks[rank.number()] = rank;
+// Adds those whose numbers it lacks.
+void AddRanksFrom(const Ranks& others, Ranks& ranks) {
+  RankSet known = SetOf(ranks);
+  const int before = ranks.size();
+  for (const pb::Rank& rank : others) {
+    if (known.insert(rank.number())) *ranks.Add() = rank;
   }
-  report.clear_ranks();
-  for (const auto& [number, rank] : ranks) *report.add_ranks() = rank;
+  if (ranks.size() == before) return;
+  std::sort(ranks.pointer_begin(), ranks.pointer_end(),
+            [](const auto* a, const auto* b) { return a->number() < b->number(); });
 }
 
 }  // namespace
@@ -124,8 +124,9 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   if (IsBeingStopped(job, report_)) {
     held_.clear();
   } else {
-    const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, patience, now));
-    countdown_.Update(job, hangs, patience, now, report_);
+    Stalls stalls(job);
+    const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, stalls, patience, now));
+    countdown_.Update(job, stalls, hangs, patience, now, report_);
     RecallWaitsActedOn(hangs, report_);
     if (adviser) adviser(job, report_);
   }
@@ -134,8 +135,8 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   if (Essence() != before) report_.set_revision(report_.revision() + 1);
 }
 
-std::vector<Finding> History::UpdateFindings(const Job& job, const Patience& patience,
-                                             Instant now) {
+std::vector<Finding> History::UpdateFindings(const Job& job, Stalls& stalls,
+                                             const Patience& patience, Instant now) {
   std::map<uint64_t, uint32_t> news_before;
   for (const Finding& known : report_.findings()) news_before[known.id()] = known.news_count();
 
@@ -146,10 +147,10 @@ std::vector<Finding> History::UpdateFindings(const Job& job, const Patience& pat
   }
   std::vector<Finding> unknown;
   std::vector<Finding> waits;
-  for (Finding& fresh : Diagnose(job, patience)) {
+  for (Finding& fresh : Diagnose(job, stalls, patience)) {
     // Whatever was found while the ranks still ran says more than the order of their deaths.
     if (fresh.failed_first() && HasUnresolved(report_)) continue;
-    if (HasLiveWaiter(fresh)) waits.push_back(fresh);
+    if (HasLiveWaiter(fresh)) waits.push_back(WithoutWaiters(fresh));
     if (Finding* known = Known(fresh)) {
       Refresh(*known, std::move(fresh));
     } else if (Finding* cause = Explanation(fresh)) {
@@ -163,10 +164,10 @@ std::vector<Finding> History::UpdateFindings(const Job& job, const Patience& pat
   for (Finding& finding : *report_.mutable_findings()) {
     NoteWaitersThatLeft(finding, job);
     if (finding.news_count() != news_before[finding.id()]) {
-      finding.set_speaker(Speaker(report_, finding));
+      finding.set_speaker(Speaker(report_, SetOf(finding.waiting())));
     }
     if (finding.herald() == 0) {
-      finding.set_herald(Speaker(report_, finding));
+      finding.set_herald(Speaker(report_, SetOf(finding.waiting())));
       finding.set_alarms(finding.alarms() + 1);
     }
   }
@@ -191,7 +192,8 @@ void History::Describe(const Job& job) {
     return;
   }
   // Findings name ranks that may since have dropped out of sight.
-  AddRanksFrom(described, /*replace=*/true, report_);
+  AddRanksFrom(report_.ranks(), *described.mutable_ranks());
+  report_.mutable_ranks()->Swap(described.mutable_ranks());
   report_.mutable_communicators()->Swap(described.mutable_communicators());
 }
 
@@ -252,18 +254,18 @@ void History::Publish(Finding finding) {
   *findings.Add() = std::move(finding);
 }
 
-void History::Absorb(const History& other) {
-  held_.insert(held_.end(), other.held_.begin(), other.held_.end());
+void History::Absorb(History other) {
+  std::move(other.held_.begin(), other.held_.end(), std::back_inserter(held_));
   if (IsBlank(other.report_)) return;
   if (IsBlank(report_)) {
-    report_ = other.report_;
-    countdown_ = other.countdown_;
+    report_ = std::move(other.report_);
+    countdown_ = std::move(other.countdown_);
     return;
   }
   for (const Finding& finding : other.report_.findings()) Absorb(finding);
   AddActionsFrom(other.report_, report_);
   AbsorbAdvice(other.report_, report_);
-  AddRanksFrom(other.report_, /*replace=*/false, report_);
+  AddRanksFrom(other.report_.ranks(), *report_.mutable_ranks());
   report_.set_revision(std::max(report_.revision(), other.report_.revision()) + 1);
 }
 
@@ -287,11 +289,13 @@ void History::Absorb(const Finding& other) {
 }
 
 // What is worth saving the report again for.
-std::string History::Essence() const {
+std::string History::Essence() {
   std::string essence;
-  for (Finding finding : report_.findings()) {
+  for (Finding& finding : *report_.mutable_findings()) {
+    const int64_t waited = finding.waited_ns();
     finding.clear_waited_ns();
-    essence += finding.SerializeAsString();
+    finding.AppendToString(&essence);
+    finding.set_waited_ns(waited);
   }
   for (const pb::Advice& advice : report_.advice()) essence += advice.SerializeAsString();
   if (essence.empty()) return essence;

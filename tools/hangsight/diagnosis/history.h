@@ -28,7 +28,7 @@ class History {
               const Adviser& adviser = {});
 
   // For two views that turn out to be of one job.
-  void Absorb(const History& other);
+  void Absorb(History other);
 
   const pb::Report& report() const { return report_; }
 
@@ -41,13 +41,14 @@ class History {
   void Absorb(const pb::Finding& other);
   void Describe(const Job& job);
   // Returns the fresh findings in which ranks are waiting.
-  std::vector<pb::Finding> UpdateFindings(const Job& job, const Patience& patience, Instant now);
+  std::vector<pb::Finding> UpdateFindings(const Job& job, Stalls& stalls, const Patience& patience,
+                                          Instant now);
   std::vector<Hang> HangsIn(const std::vector<pb::Finding>& waits);
   pb::Finding* Known(const pb::Finding& fresh);
   pb::Finding* Explanation(const pb::Finding& fresh);
   void Admit(std::vector<pb::Finding> unknown, Instant now);
   void Publish(pb::Finding finding);
-  std::string Essence() const;
+  std::string Essence();
 
   pb::Report report_;
   std::vector<Held> held_;

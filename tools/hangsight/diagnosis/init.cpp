@@ -58,7 +58,7 @@ class Init {
     const RankSet missing = Missing(std::max(room, kFewMissing));
     room -= std::min(room, missing.size());
     if (!missing.empty()) return NotJoined(missing, stalls, held_up, patience);
-    const Duration quiet = SinceLastArrival(job_, place_);
+    const Duration quiet = stalls.SinceLastArrival(place_);
     if (quiet >= patience.other && VersionCamps(inside_).size() > 1) return VersionsDiffer();
     // A large job takes long over its init.
     if (quiet < patience.absent) return std::nullopt;
@@ -73,7 +73,9 @@ class Init {
     finding.set_init_fault(fault);
     // Those that no watcher knows are the finding, and no gap in its evidence.
     finding.clear_unseen();
-    for (const MemberView* member : culprits) AddCulprit(finding, *member->rank);
+    std::vector<const RankView*> ranks;
+    for (const MemberView* member : culprits) ranks.push_back(member->rank);
+    AddCulprits(finding, ranks);
     AddWaits(finding, waits_);
     AddFirstError(finding, failed_);
     return finding;
@@ -137,7 +139,7 @@ class Init {
     for (const MemberView* member : communicator_.claims) claimed.insert(member->data->rank());
     RankSet missing;
     for (int rank = 0; rank < communicator_.size && missing.size() < most; ++rank) {
-      if (!claimed.contains(rank)) missing.insert(missing.end(), rank);
+      if (!claimed.contains(rank)) missing.insert(rank);
     }
     return missing;
   }
@@ -176,13 +178,15 @@ class Init {
     AddRanks(*finding.mutable_not_joined(), missing);
     if (!blames) return finding;
     AddRanks(*finding.mutable_waiting(), waiting_elsewhere);
+    std::vector<pb::Rank> culprits;
     for (const int number : missing) {
       if (waiting_elsewhere.contains(number)) continue;
       pb::Rank& rank = known[number];
       if (rank.process() == 0) rank.set_device(-1);
       rank.set_number(number);
-      AddCulprit(finding, rank);
+      culprits.push_back(std::move(rank));
     }
+    AddCulprits(finding, std::move(culprits));
     return finding;
   }
 
@@ -222,10 +226,10 @@ std::vector<Finding> ForEachInit(const Job& job, Stalls& stalls, Examine examine
     if (stalls.wholly_explained(init.place())) continue;
     if (std::optional<Finding> finding = examine(init)) {
       stalls.Explain(init.place());
-      AddOrMerge(findings, std::move(*finding));
+      findings.push_back(std::move(*finding));
     }
   }
-  return findings;
+  return Merged(std::move(findings));
 }
 
 }  // namespace

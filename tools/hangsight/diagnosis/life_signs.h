@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <optional>
+#include <unordered_map>
 
 #include "diagnosis/circle.h"
 
@@ -28,7 +28,7 @@ class LifeSigns {
 
   const Signs& Of(const RankView& rank) const { return by_process_.at(rank.process->id()); }
 
-  std::map<uint64_t, Signs> by_process_;
+  std::unordered_map<uint64_t, Signs> by_process_;
 };
 
 }  // namespace hangsight

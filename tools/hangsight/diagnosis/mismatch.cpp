@@ -24,9 +24,11 @@ pb::Finding::Field FirstDifference(const Signature& one, const Signature& other)
 void BlameMinority(pb::Finding& finding, const Ends& ends, const RankSet& differing) {
   const size_t members = ends.seen.size() + ends.unseen;
   if (2 * static_cast<size_t>(finding.groups(0).ranks_size()) <= members) return;
+  std::vector<const RankView*> culprits;
   for (const End& end : ends.seen) {
-    if (differing.contains(end.rank().number)) AddCulprit(finding, end.rank());
+    if (differing.contains(end.rank().number)) culprits.push_back(&end.rank());
   }
+  AddCulprits(finding, culprits);
 }
 
 pb::Finding Mismatch(const Job& job, const Stalls& stalls, const Place& place, bool completed) {
@@ -51,11 +53,13 @@ pb::Finding Mismatch(const Job& job, const Stalls& stalls, const Place& place, b
 void AddCompleted(const Job& job, const Stalls& stalls, const Channel& channel,
                   const std::vector<uint64_t>& seqs, std::vector<pb::Finding>& findings) {
   constexpr size_t kRecent = 16;
-  std::set<RankSet> told;
+  std::vector<RankSet> told;
   for (size_t i = 0; i < seqs.size(); ++i) {
     if (i > 0 && i + kRecent < seqs.size()) continue;
     pb::Finding finding = Mismatch(job, stalls, {channel, seqs[i]}, true);
-    if (told.insert(CulpritsOf(finding)).second) findings.push_back(std::move(finding));
+    if (std::find(told.begin(), told.end(), CulpritsOf(finding)) != told.end()) continue;
+    told.push_back(CulpritsOf(finding));
+    findings.push_back(std::move(finding));
   }
 }
 
@@ -85,31 +89,57 @@ struct Disagreements {
   std::set<uint64_t> hashes;
 };
 
-Disagreements Compare(const Ends& ends) {
-  Disagreements found;
-  std::map<uint64_t, const pb::Call*> first_at;
-  for (const End& end : ends.seen) {
-    for (const pb::Call& call : end.lane->calls()) {
-      if (!Stands(end, call)) continue;
-      const pb::Call& first = *first_at.emplace(call.seq(), &call).first->second;
-      if (AgreementOf(SignatureOf(first)) != AgreementOf(SignatureOf(call))) {
-        found.calls.insert(call.seq());
-      } else if (first.hash() != call.hash()) {
-        found.hashes.insert(call.seq());
+// Kept from one channel to the next, of which a job can have several for each rank.
+class Comparer {
+ public:
+  Disagreements Compare(const Ends& ends) {
+    Disagreements found;
+    firsts_.clear();
+    for (const End& end : ends.seen) {
+      const size_t known = firsts_.size();
+      size_t at = 0;
+      for (const pb::Call& call : end.lane->calls()) {
+        if (!Stands(end, call)) continue;
+        if (at < known && firsts_[at]->seq() < call.seq()) at = FirstFrom(call.seq(), at, known);
+        if (at == known || firsts_[at]->seq() != call.seq()) {
+          firsts_.push_back(&call);
+          continue;
+        }
+        const pb::Call& first = *firsts_[at++];
+        if (AgreementOf(SignatureOf(first)) != AgreementOf(SignatureOf(call))) {
+          found.calls.insert(call.seq());
+        } else if (first.hash() != call.hash()) {
+          found.hashes.insert(call.seq());
+        }
       }
+      std::inplace_merge(firsts_.begin(), firsts_.begin() + known, firsts_.end(),
+                         [](auto* a, auto* b) { return a->seq() < b->seq(); });
     }
+    return found;
   }
-  return found;
-}
 
-std::set<Channel> ChannelsToCompare(const Job& job) {
-  std::set<Channel> channels;
-  for (const MemberView& member : job.members()) {
-    for (const auto& [key, lane] : member.lanes) {
-      if (IsBarrier(key.first)) continue;
-      channels.insert(Channel::Of(member.data->communicator(), member.data->rank(), key));
+ private:
+  size_t FirstFrom(uint64_t seq, size_t begin, size_t end) const {
+    return std::partition_point(firsts_.begin() + begin, firsts_.begin() + end,
+                                [seq](const pb::Call* call) { return call->seq() < seq; }) -
+           firsts_.begin();
+  }
+
+  std::vector<const pb::Call*> firsts_;  // With each number, in order.
+};
+
+std::vector<Channel> ChannelsIn(uint64_t communicator, const CommunicatorView& view) {
+  std::vector<Channel> channels;
+  for (const auto& [rank, member] : view.members) {
+    for (const auto& [key, lane] : member->lanes) {
+      // A pair whose sender has no lane has nothing to compare.
+      if (IsBarrier(key.first) || key.first == Op::kRecv) continue;
+      const Channel channel = Channel::Of(communicator, rank, key);
+      if (channels.empty() || channels.back() != channel) channels.push_back(channel);
     }
   }
+  std::sort(channels.begin(), channels.end());
+  channels.erase(std::unique(channels.begin(), channels.end()), channels.end());
   return channels;
 }
 
@@ -117,20 +147,21 @@ std::set<Channel> ChannelsToCompare(const Job& job) {
 
 std::vector<pb::Finding> FindMismatches(const Job& job, Stalls& stalls) {
   std::vector<pb::Finding> findings;
-  for (const Channel& channel : ChannelsToCompare(job)) {
-    const Ends& ends = job.EndsOf(channel);
-    const Disagreements found = Compare(ends);
-    if (found.calls.empty() && !found.hashes.empty()) {
-      findings.push_back(LostMismatch(job, {channel, *found.hashes.begin()}));
+  Comparer comparer;
+  Ends ends;
+  for (const auto& [key, communicator] : job.communicators()) {
+    for (const Channel& channel : ChannelsIn(key, communicator)) {
+      job.FindEnds(channel, ends);
+      const Disagreements found = comparer.Compare(ends);
+      if (found.calls.empty() && !found.hashes.empty()) {
+        findings.push_back(LostMismatch(job, {channel, *found.hashes.begin()}));
+      }
+      const auto open = found.calls.upper_bound(ends.finished_by_all);
+      AddCompleted(job, stalls, channel, {found.calls.begin(), open}, findings);
+      if (open == found.calls.end()) continue;
+      findings.push_back(Mismatch(job, stalls, {channel, *open}, false));
+      stalls.Explain({channel, *open});
     }
-    uint64_t finished_by_all = UINT64_MAX;
-    for (const End& end : ends.seen)
-      finished_by_all = std::min(finished_by_all, end.lane->finished());
-    const auto open = found.calls.upper_bound(finished_by_all);
-    AddCompleted(job, stalls, channel, {found.calls.begin(), open}, findings);
-    if (open == found.calls.end()) continue;
-    findings.push_back(Mismatch(job, stalls, {channel, *open}, false));
-    stalls.Explain({channel, *open});
   }
   return findings;
 }

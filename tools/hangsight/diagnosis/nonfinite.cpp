@@ -70,7 +70,7 @@ Advice AdviceOn(const BadOrigin& origin) {
   bool lasting = std::any_of(origin.caught.begin(), origin.caught.end(), Lasts);
   for (const BoutView& view : origin.bouts) {
     const int number = view.rank().number;
-    if (ranks.insert(number).second && origin.blamed.contains(number)) {
+    if (ranks.insert(number) && origin.blamed.contains(number)) {
       *advice.add_culprits() = view.rank().Describe();
     }
     lasting |= Lasts(view);

@@ -1,5 +1,7 @@
 #include "diagnosis/outcome.h"
 
+#include <set>
+
 namespace hangsight {
 namespace {
 
@@ -17,42 +19,39 @@ bool SurvivorsRebuilt(const Job& job, const pb::Finding& finding) {
   return any;
 }
 
-bool EveryEnd(const Ends& ends, uint64_t (pb::Lane::*count)() const, uint64_t seq) {
-  return ends.unseen == 0 && !ends.seen.empty() &&
-         std::all_of(ends.seen.begin(), ends.seen.end(),
-                     [&](const End& end) { return (end.lane->*count)() >= seq; });
+bool AllSeen(const Ends& ends) {
+  return ends.unseen == 0 && !ends.seen.empty();
 }
 
-bool Released(const Job& job, const pb::Finding& finding, const pb::Waiter& waiter,
-              const Patience& patience) {
-  const Ends& ends = job.EndsOf(Channel::Of(waiter.channel()));
-  for (const End& end : ends.seen) {
-    if (end.member->data->rank() != waiter.member()) continue;
-    if (end.lane->finished() >= waiter.seq()) return true;
-    // An absence ends when the call is made, which also shows without GPU marks.
-    // It stands if it has cost victims, unless they left too soon for it to be the clear cause.
-    const bool stands =
-        !finding.victims().empty() && Duration(finding.waited_ns()) >= patience.least();
-    const auto stopped = [](const End& other) { return other.rank().stopped(); };
-    return finding.kind() == pb::Finding::ABSENT && !stands &&
-           std::none_of(ends.seen.begin(), ends.seen.end(), stopped) &&
-           EveryEnd(ends, &pb::Lane::made, waiter.seq());
+bool AllReleased(const Job& job, const pb::Finding& finding, const Patience& patience) {
+  // An absence ends when the call is made, which also shows without GPU marks.
+  // It stands if it has cost victims, unless they left too soon for it to be the clear cause.
+  const bool stands =
+      !finding.victims().empty() && Duration(finding.waited_ns()) >= patience.least();
+  const bool ends_with_call = finding.kind() == pb::Finding::ABSENT && !stands;
+  const auto stopped = [](const End& end) { return end.rank().stopped(); };
+  std::set<const Ends*> all_running;
+  for (const pb::Waiter& waiter : finding.waiters()) {
+    const Ends& ends = job.EndsOf(Channel::Of(waiter.channel()));
+    const End* end = ends.Find(waiter.member());
+    if (end == nullptr) return false;
+    if (end->lane->finished() >= waiter.seq()) continue;
+    if (!ends_with_call || !AllSeen(ends) || ends.made_by_all < waiter.seq()) return false;
+    if (all_running.insert(&ends).second &&
+        std::any_of(ends.seen.begin(), ends.seen.end(), stopped)) {
+      return false;
+    }
   }
-  return false;
+  return true;
 }
 
 bool WentAhead(const Job& job, const pb::Finding& finding, const Patience& patience) {
-  const auto& waiters = finding.waiters();
+  const Ends& ends = job.EndsOf(Channel::Of(finding.channel()));
   if (finding.kind() == pb::Finding::MISMATCH) {
-    return EveryEnd(job.EndsOf(Channel::Of(finding.channel())), &pb::Lane::finished, finding.seq());
+    return AllSeen(ends) && ends.finished_by_all >= finding.seq();
   }
-  if (finding.kind() == pb::Finding::UNREACHABLE) {
-    const Ends& ends = job.EndsOf(Channel::Of(finding.channel()));
-    if (ends.unseen == 0 && !ends.seen.empty()) return true;
-  }
-  return !waiters.empty() && std::all_of(waiters.begin(), waiters.end(), [&](const auto& waiter) {
-    return Released(job, finding, waiter, patience);
-  });
+  if (finding.kind() == pb::Finding::UNREACHABLE && AllSeen(ends)) return true;
+  return !finding.waiters().empty() && AllReleased(job, finding, patience);
 }
 
 }  // namespace

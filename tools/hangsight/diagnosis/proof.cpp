@@ -23,18 +23,6 @@ bool Blind(const End& end) {
   return end.member->blind_spots != 0;
 }
 
-// How long ago this end got to the call, on its GPU or blocked inside it. Nothing if it has not.
-std::optional<Duration> SinceArrival(const End& end, uint64_t seq) {
-  const pb::Call* call = end.Find(seq);
-  if (call == nullptr) {
-    // Only calls that many others have followed drop out of a snapshot.
-    return end.lane->finished() >= seq ? std::optional(Duration::max()) : std::nullopt;
-  }
-  if (call->reached_ns() != 0) return end.rank().Age(call->reached_ns());
-  if (IsInside(end, *call)) return end.rank().Age(call->made_ns());
-  return std::nullopt;
-}
-
 // A launch ends when all its calls do. True if everybody who could still come to any of them came
 // long enough ago, and the launch was seen unfinished after that.
 bool Settled(const Job& job, const Stalls& stalls, const Wait& wait) {
@@ -44,15 +32,9 @@ bool Settled(const Job& job, const Stalls& stalls, const Wait& wait) {
   for (const Wait& part : stalls.Of(*wait.end.member)) {
     if (part.evidence != wait.evidence) continue;
     needed = std::max(needed, SettleTime(job, part));
-    const Ends& ends = job.EndsOf(part.place.first);
-    if (ends.unseen > 0) return false;
-    for (const End& end : ends.seen) {
-      std::optional<Duration> since = SinceArrival(end, part.place.second);
-      const bool may_come =
-          end.member->running() && (!end.member->left() || end.lane->made() >= part.place.second);
-      if (!since && may_come) return false;
-      quiet = std::min(quiet, since ? *since : SinceLeft(*end.member));
-    }
+    const std::optional<Duration> since = stalls.SinceAllCame(part.place);
+    if (!since) return false;
+    quiet = std::min(quiet, *since);
   }
   return quiet >= needed;
 }
@@ -131,6 +113,13 @@ Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& l
   return !made || Failed(leaver.rank()) || unsettled ? Need::kPossible : Need::kNone;
 }
 
+Merit MeritForNeed(const Job& job, const Stalls& stalls, const Wait& wait) {
+  const bool settles = FinishesTogether(wait) || Settled(job, stalls, wait);
+  return {HashOf(DependenceOf(wait), wait.evidence, Blind(wait.end), settles,
+                 wait.end.member->data->in_replay()),
+          SettleTime(job, wait), -wait.age()};
+}
+
 bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place) {
   for (const End& end : job.EndsOf(place.first).seen) {
     if (Blind(end) || !SinceArrival(end, place.second)) return false;
@@ -141,7 +130,7 @@ bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place) {
   });
 }
 
-CycleRules::CycleRules(const Job& job, const Stalls& stalls) : job_(job) {
+CycleRules::CycleRules(const Job& job, const Stalls& stalls) : job_(job), stalls_(stalls) {
   Duration stalest{};
   for (const auto& [place, waits] : stalls.by_place()) {
     for (const Wait& wait : waits) {
@@ -168,7 +157,7 @@ bool CycleRules::NeedsLateEnds(const std::vector<const Wait*>& launch) const {
     const Duration needed = stillness_ + (unaided ? kUnaidedTime : TransferTime(*wait));
     return WaitHolds(*wait) && SinceArrival(wait->end, wait->place.second) &&
            job_.EndsOf(wait->place.first).unseen == 0 &&
-           SinceLastArrival(job_, wait->place) >= needed;
+           stalls_.SinceLastArrival(wait->place) >= needed;
   });
 }
 

@@ -2,6 +2,7 @@
 // application's aborting the communicator could release them.
 #pragma once
 
+#include "diagnosis/foremost.h"
 #include "diagnosis/stalls.h"
 
 namespace hangsight {
@@ -15,6 +16,9 @@ enum class Need {
 
 // Whether a running member's wait needs an end that has left.
 Need NeedOf(const Job& job, const Stalls& stalls, const Wait& wait, const End& leaver);
+
+// All that NeedOf() asks of a wait, and its age.
+Merit MeritForNeed(const Job& job, const Stalls& stalls, const Wait& wait);
 
 // Whether an operation whose members disagree can no longer complete.
 bool ProveMismatch(const Job& job, const Stalls& stalls, const Place& place);
@@ -46,6 +50,7 @@ class CycleRules {
 
  private:
   const Job& job_;
+  const Stalls& stalls_;
   Duration stillness_;
 };
 

@@ -42,8 +42,11 @@ class Timing {
     const Channel channel =
         diverged ? Channel{finding_.channel().communicator()} : Channel::Of(finding_.channel());
     const uint64_t seq = diverged ? finding_.divergence().seq() : finding_.seq();
-    for (const End& end : job_.EndsOf(channel).seen) {
-      if (end.rank().process != rank_.process) continue;
+    for (const pb::Member& member : rank_.process->members()) {
+      if (member.communicator() != channel.communicator) continue;
+      const End* own = job_.EndsOf(channel).Find(member.rank());
+      if (own == nullptr || own->rank().process != rank_.process) continue;
+      const End& end = *own;
       const pb::Call* differing = end.Find(seq);
       if (differing != nullptr && differing->made_ns() < at_ns) return false;
       if (const pb::Call* agreed = end.Find(seq - 1)) return agreed->made_ns() <= at_ns;
@@ -111,17 +114,18 @@ bool IsAboutMemory(const pb::Exception& exception) {
 
 // Libraries try allocations that they can do without, and do so on every rank.
 std::set<uint64_t> RoutineSites(const Job& job) {
-  std::set<const pb::Process*> processes;
+  size_t processes = 0;
+  const pb::Process* last = nullptr;
   std::map<uint64_t, std::set<const pb::Process*>> by_site;
   for (const RankView& rank : job.ranks()) {
-    processes.insert(rank.process);
+    if (std::exchange(last, rank.process) != rank.process) ++processes;
     for (const pb::FailedAllocation& allocation : rank.process->failed_allocations()) {
       by_site[allocation.site()].insert(rank.process);
     }
   }
   std::set<uint64_t> routine;
   for (const auto& [site, failed] : by_site) {
-    if (failed.size() == processes.size() && failed.size() > 1) routine.insert(site);
+    if (failed.size() == processes && failed.size() > 1) routine.insert(site);
   }
   return routine;
 }

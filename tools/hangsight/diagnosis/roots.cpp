@@ -1,5 +1,7 @@
 #include "diagnosis/roots.h"
 
+#include "model/rank_set.h"
+
 namespace hangsight {
 namespace {
 
@@ -12,9 +14,12 @@ bool OnlyGuessed(const Graph& graph, Id id) {
 
 Roots::Cycle CycleOf(const WaitGraph& waits, const Graph::Component& component, Tie tie) {
   Roots::Cycle cycle{waits.WaitsIn(component), {}, tie};
+  RankSet numbers;
   for (const Id id : component) {
-    if (const WaitGraph::Arrival* arrival = waits.arrival(id))
-      cycle.awaited.insert(&arrival->end.rank());
+    const WaitGraph::Arrival* arrival = waits.arrival(id);
+    if (arrival != nullptr && numbers.insert(arrival->end.rank().number)) {
+      cycle.awaited.push_back(&arrival->end.rank());
+    }
   }
   return cycle;
 }
@@ -68,6 +73,7 @@ Roots FindRoots(const WaitGraph& waits) {
     }
   }
 
+  if (unproven.empty()) return roots;
   std::set<Id> in_seen;
   for (const Graph::Component& cycle : graph.Cycles(in_unproven, Tie::kSeen)) {
     roots.cycles.push_back(CycleOf(waits, cycle, Tie::kSeen));

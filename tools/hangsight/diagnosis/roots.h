@@ -11,8 +11,8 @@ namespace hangsight {
 struct Roots {
   struct Cycle {
     std::vector<const Wait*> waits;
-    std::set<const RankView*> awaited;
-    Tie tie;  // Its weakest.
+    std::vector<const RankView*> awaited;  // Each once.
+    Tie tie;                               // Its weakest.
   };
 
   std::vector<Cycle> cycles;

@@ -1,6 +1,6 @@
 #include "diagnosis/stalls.h"
 
-#include <optional>
+#include "diagnosis/leaving.h"
 
 namespace hangsight {
 namespace {
@@ -32,6 +32,15 @@ std::optional<Evidence> EvidenceFor(const End& end, const pb::Call& call) {
   // Later launches wait for that one, not for other ranks.
   if (call.index() > member.pending_last()) return std::nullopt;
   return Evidence::kOnGpu;
+}
+
+// Whether an end without which the call cannot finish has yet to make its own.
+bool LacksNeededEnd(const Wait& wait, const Ends& ends) {
+  if (ends.made_by_all >= wait.place.second) return false;
+  const Op op = OpOf(wait.call->op());
+  if (op != Op::kBroadcast && op != Op::kScatter) return DependsOn(wait, ends.seen.front());
+  const End* root = ends.Find(wait.call->peer());
+  return root != nullptr && root->lane->made() < wait.place.second;
 }
 
 }  // namespace
@@ -67,14 +76,15 @@ bool IsLate(const End& end, uint64_t seq) {
   return PositionOf(end, seq) <= Position::kQueued;
 }
 
-Duration SinceLastArrival(const Job& job, const Place& place) {
-  Duration since = Duration::max();
-  for (const End& end : job.EndsOf(place.first).seen) {
-    if (const pb::Call* call = end.Find(place.second)) {
-      since = std::min(since, end.rank().Age(std::max(call->made_ns(), call->reached_ns())));
-    }
+std::optional<Duration> SinceArrival(const End& end, uint64_t seq) {
+  const pb::Call* call = end.Find(seq);
+  if (call == nullptr) {
+    // Only calls that others have followed drop out of a snapshot.
+    return end.lane->finished() >= seq ? std::optional(Duration::max()) : std::nullopt;
   }
-  return since;
+  if (call->reached_ns() != 0) return end.rank().Age(call->reached_ns());
+  if (IsInside(end, *call)) return end.rank().Age(call->made_ns());
+  return std::nullopt;
 }
 
 Duration TimeLost(const RankView& rank, Duration span) {
@@ -112,39 +122,42 @@ bool DependsOn(const Wait& wait, const End& other) {
   }
 }
 
-Stalls::Stalls(const Job& job) {
+uint64_t DependenceOf(const Wait& wait) {
+  const pb::Call& call = *wait.call;
+  const bool root = wait.end.member->data->rank() == call.peer();
+  return HashOf(call.op(), call.peer(), call.count() > 0, root);
+}
+
+Stalls::Stalls(const Job& job) : job_(job), by_member_(job.members().size()) {
   for (const auto& [key, communicator] : job.communicators()) {
     // Nobody waits for a communicator of one.
     if (communicator.size < 2) continue;
     bool in_use = false;
     for (const auto& [rank, member] : communicator.members) {
-      if (!member->replaced()) Collect(job, *member);
+      if (!member->replaced()) Collect(*member);
       in_use |= member->running() && !Of(*member).empty();
     }
     // Once everyone has rebuilt, their old waits say nothing about what happens next.
     for (const auto& [rank, member] : communicator.members) {
-      if (in_use && member->replaced()) Collect(job, *member);
+      if (in_use && member->replaced()) Collect(*member);
     }
   }
 }
 
-void Stalls::Collect(const Job& job, const MemberView& member) {
+void Stalls::Collect(const MemberView& member) {
   for (const auto& [key, lane] : member.lanes) {
+    if (lane->finished() >= lane->made()) continue;
     const Channel channel = Channel::Of(member.data->communicator(), member.data->rank(), key);
     for (const pb::Call& call : lane->calls()) {
       const End end{&member, lane};
       const auto evidence = EvidenceFor(end, call);
       if (!evidence) continue;
       const Wait wait{{channel, call.seq()}, end, &call, *evidence};
-      if (evidence == Evidence::kPresumed) {
-        const std::vector<End>& ends = job.EndsOf(channel).seen;
-        const auto holds_up = [&](const End& other) {
-          return other.lane->made() < call.seq() && DependsOn(wait, other);
-        };
-        if (std::none_of(ends.begin(), ends.end(), holds_up)) continue;
-      }
-      by_place_[wait.place].push_back(wait);
-      by_member_[&member].push_back(wait);
+      if (evidence == Evidence::kPresumed && !LacksNeededEnd(wait, job_.EndsOf(channel))) continue;
+      std::vector<Wait>*& fellows = index_[wait.place];
+      if (fellows == nullptr) fellows = &by_place_[wait.place];
+      fellows->push_back(wait);
+      by_member_[member.index].push_back(wait);
       if (evidence == Evidence::kPresumed) break;
     }
   }
@@ -161,13 +174,30 @@ std::vector<const Wait*> Stalls::Lasting(const RankView& rank, const Patience& p
 }
 
 const std::vector<Wait>& Stalls::At(const Place& place) const {
-  const auto found = by_place_.find(place);
-  return found != by_place_.end() ? found->second : kNoWaits;
+  const auto found = index_.find(place);
+  return found != index_.end() ? *found->second : kNoWaits;
 }
 
-const std::vector<Wait>& Stalls::Of(const MemberView& member) const {
-  const auto found = by_member_.find(&member);
-  return found != by_member_.end() ? found->second : kNoWaits;
+const Stalls::Arrivals& Stalls::ArrivalsAt(const Place& place) const {
+  const auto [entry, is_new] = arrivals_.try_emplace(place);
+  Arrivals& arrivals = entry->second;
+  if (!is_new) return arrivals;
+  const uint64_t seq = place.second;
+  const Ends& ends = job_.EndsOf(place.first);
+  bool all_came = ends.unseen == 0;
+  Duration quiet = Duration::max();
+  for (const End& end : ends.seen) {
+    if (const pb::Call* call = end.Find(seq)) {
+      const Duration since = end.rank().Age(std::max(call->made_ns(), call->reached_ns()));
+      arrivals.since_last = std::min(arrivals.since_last, since);
+    }
+    const std::optional<Duration> since = SinceArrival(end, seq);
+    const bool may_come = end.member->running() && (!end.member->left() || end.lane->made() >= seq);
+    all_came &= since || !may_come;
+    if (all_came) quiet = std::min(quiet, since ? *since : SinceLeft(*end.member));
+  }
+  if (all_came) arrivals.since_all = quiet;
+  return arrivals;
 }
 
 }  // namespace hangsight

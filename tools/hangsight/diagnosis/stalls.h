@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "diagnosis/patience.h"
@@ -49,8 +51,8 @@ Position PositionOf(const End& end, uint64_t seq);
 // Whether the operation still lacks that end, for all that can be seen.
 bool IsLate(const End& end, uint64_t seq);
 
-// How long ago any end last made that call or reached it.
-Duration SinceLastArrival(const Job& job, const Place& place);
+// How long ago this end got to the call, on its GPU or blocked inside it. Nothing if it has not.
+std::optional<Duration> SinceArrival(const End& end, uint64_t seq);
 
 // How much of the last `span` that rank spent in a wait that has ended. It needs time to catch up.
 Duration TimeLost(const RankView& rank, Duration span);
@@ -61,13 +63,25 @@ Duration SinceGpuMoved(const RankView& rank);
 // Whether the call cannot finish, however small, until that other end has made its own.
 bool DependsOn(const Wait& wait, const End& other);
 
+// Equal for waits that depend on the same ends.
+uint64_t DependenceOf(const Wait& wait);
+
 class Stalls {
  public:
   explicit Stalls(const Job& job);
+  Stalls(const Stalls&) = delete;
+  Stalls& operator=(const Stalls&) = delete;
 
   const std::map<Place, std::vector<Wait>>& by_place() const { return by_place_; }
   const std::vector<Wait>& At(const Place& place) const;
-  const std::vector<Wait>& Of(const MemberView& member) const;
+  const std::vector<Wait>& Of(const MemberView& member) const { return by_member_[member.index]; }
+
+  // How long ago any end last made that call or reached it.
+  Duration SinceLastArrival(const Place& place) const { return ArrivalsAt(place).since_last; }
+  // How long ago the last end got there or left for good. Nothing if one may yet come.
+  std::optional<Duration> SinceAllCame(const Place& place) const {
+    return ArrivalsAt(place).since_all;
+  }
 
   // Its waits that have lasted too long to be those of a rank that is busy elsewhere.
   std::vector<const Wait*> Lasting(const RankView& rank, const Patience& patience) const;
@@ -84,11 +98,20 @@ class Stalls {
  private:
   enum class Account { kPart, kWhole };
 
-  void Collect(const Job& job, const MemberView& member);
+  struct Arrivals {
+    Duration since_last = Duration::max();
+    std::optional<Duration> since_all;
+  };
 
+  void Collect(const MemberView& member);
+  const Arrivals& ArrivalsAt(const Place& place) const;
+
+  const Job& job_;
   std::map<Place, std::vector<Wait>> by_place_;
-  std::map<const MemberView*, std::vector<Wait>> by_member_;
-  std::map<Place, Account> explained_;
+  std::unordered_map<Place, std::vector<Wait>*, PlaceHash> index_;  // Into `by_place_`.
+  std::vector<std::vector<Wait>> by_member_;
+  std::unordered_map<Place, Account, PlaceHash> explained_;
+  mutable std::unordered_map<Place, Arrivals, PlaceHash> arrivals_;
 };
 
 }  // namespace hangsight

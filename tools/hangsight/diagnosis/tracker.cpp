@@ -33,13 +33,16 @@ bool SameStory(const pb::Report& one, const pb::Report& other) {
 void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
                      const Adviser& adviser) {
   std::unordered_map<uint64_t, const Job*> by_process;
+  if (!jobs.empty()) by_process.reserve(jobs.front()->ranks().size());
   for (const auto& job : jobs) {
     for (const RankView& rank : job->ranks()) by_process[rank.process->id()] = job.get();
   }
   // Histories of no job are dropped. Their nodes send them again if they come back.
   std::map<const Job*, History> continued;
-  for (const History& history : histories_) {
-    if (const Job* job = JobOf(history.report(), by_process)) continued[job].Absorb(history);
+  for (History& history : histories_) {
+    if (const Job* job = JobOf(history.report(), by_process)) {
+      continued[job].Absorb(std::move(history));
+    }
   }
   histories_.clear();
   for (const auto& job : jobs) {
@@ -54,7 +57,7 @@ void Tracker::Adopt(const pb::Report& report) {
     // Two leaders may each have carried it on, so the lower revision can have news too.
     History other(report);
     if (report.revision() > history.report().revision()) std::swap(history, other);
-    if (!SameStory(history.report(), other.report())) history.Absorb(other);
+    if (!SameStory(history.report(), other.report())) history.Absorb(std::move(other));
     return;
   }
   histories_.emplace_front(report);

@@ -38,6 +38,26 @@ bool LeftFirst(const Job& job, const MemberView& first, const MemberView& second
          SinceLeft(second) + HeadStart(job, *second.rank) + margin;
 }
 
+uint64_t KindOfLeaving(const RankView& rank) {
+  const auto [alive, signal, status] = Manner(rank);
+  return HashOf(alive, signal, status, Failed(rank));
+}
+
+// Of the ends that are alike, those that left first and last. A root may matter besides.
+std::vector<const End*> PossibleCauses(const Ends& ends, uint64_t seq) {
+  std::vector<const End*> causes;
+  for (const int sign : {-1, 1}) {
+    const std::vector<const End*> some = Foremost(ends.seen, [&](const End& end) {
+      const bool left = end.member->left();
+      return Merit{HashOf(left, end.lane->made() >= seq, end.lane->finished() >= seq,
+                          KindOfLeaving(end.rank())),
+                   left ? sign * SinceLeft(*end.member) : Duration()};
+    });
+    causes.insert(causes.end(), some.begin(), some.end());
+  }
+  return causes;
+}
+
 }  // namespace
 
 bool LeftBecauseOf(const Job& job, const Wait& wait, const End& leaver) {
@@ -52,32 +72,39 @@ bool LeftBecauseOf(const Job& job, const Wait& wait, const End& leaver) {
          wait.staleness() < SinceLeft(member);
 }
 
-bool GaveUpOn(const Wait& wait, const std::vector<Wait>& fellows, const End& other,
-              const Patience& patience) {
+Merit MeritAsVictim(const Wait& wait) {
+  return {HashOf(DependenceOf(wait), wait.evidence, KindOfLeaving(wait.rank())),
+          SinceLeft(*wait.end.member), wait.staleness()};
+}
+
+Timeouts::Timeouts(const std::vector<Wait>& waits, const Patience& patience) : patience_(patience) {
+  for (const Wait& wait : waits) {
+    const MemberView& member = *wait.end.member;
+    const bool never_gave_up =
+        WasTerminated(*member.rank) && member.state() != journal::State::kAborted;
+    outlasted_below_ =
+        std::max(outlasted_below_, Waited(wait) - (never_gave_up ? 0ms : kTimeoutSpread));
+    if (member.running() || LeftByChoice(member)) ++may_give_up_;
+  }
+}
+
+bool Timeouts::Struck(const Wait& wait) const {
   const MemberView& member = *wait.end.member;
-  if (other.lane->made() >= wait.place.second) return false;
-  if (other.member->left() && SinceLeft(*other.member) >= SinceLeft(member)) return false;
   const Duration waited = Waited(wait);
-  if (waited >= patience.absent) return true;
+  if (waited >= patience_.absent) return true;
   if (waited < kShortestTimeout) return false;
   if (EndedByWatchdog(member)) return true;
   // A receive is often posted long before it is needed, so its age shows no timeout.
   if (wait.place.first.is_pair()) return false;
   if (!LeftByChoice(member)) return false;
-  if (waited >= patience.other) return true;
+  if (waited >= patience_.other) return true;
   // A timeout strikes all who wait after the same time, and a crash only one.
-  const auto outlasted = [&](const Wait& fellow) {
-    const MemberView& peer = *fellow.end.member;
-    const bool never_gave_up =
-        WasTerminated(*peer.rank) && peer.state() != journal::State::kAborted;
-    return Waited(fellow) > waited + (never_gave_up ? 0ms : kTimeoutSpread);
-  };
-  const auto may_do_likewise = [&](const Wait& fellow) {
-    const MemberView& peer = *fellow.end.member;
-    return &peer != &member && (peer.running() || LeftByChoice(peer));
-  };
-  return std::none_of(fellows.begin(), fellows.end(), outlasted) &&
-         std::any_of(fellows.begin(), fellows.end(), may_do_likewise);
+  return waited >= outlasted_below_ && may_give_up_ > 1;
+}
+
+bool WasStillAwaited(const Wait& wait, const End& other) {
+  return other.lane->made() < wait.place.second &&
+         !(other.member->left() && SinceLeft(*other.member) >= SinceLeft(*wait.end.member));
 }
 
 bool ReactedTo(const Job& job, const MemberView& member, const MemberView& failed) {
@@ -85,18 +112,23 @@ bool ReactedTo(const Job& job, const MemberView& member, const MemberView& faile
          Manner(*member.rank) != Manner(*failed.rank) && LeftFirst(job, failed, member);
 }
 
-std::set<const RankView*> FindVictims(const Job& job, const Stalls& stalls,
-                                      const Patience& patience) {
-  std::set<const RankView*> victims;
+std::unordered_set<const RankView*> FindVictims(const Job& job, const Stalls& stalls,
+                                                const Patience& patience) {
+  std::unordered_set<const RankView*> victims;
+  const auto stopped = [](const Wait& wait) { return !wait.end.member->running(); };
   for (const auto& [place, waits] : stalls.by_place()) {
-    const std::vector<End>& ends = job.EndsOf(place.first).seen;
+    if (std::none_of(waits.begin(), waits.end(), stopped)) continue;
+    const Ends& ends = job.EndsOf(place.first);
+    const std::vector<const End*> causes = PossibleCauses(ends, place.second);
+    const Timeouts timeouts(waits, patience);
     for (const Wait& wait : waits) {
-      if (wait.end.member->running()) continue;
-      const auto is_cause = [&](const End& end) {
-        return LeftBecauseOf(job, wait, end) ||
-               GaveUpOn(wait, stalls.At(wait.place), end, patience);
+      if (!stopped(wait)) continue;
+      const auto is_cause = [&](const End* end) {
+        return end != nullptr && (LeftBecauseOf(job, wait, *end) ||
+                                  (WasStillAwaited(wait, *end) && timeouts.Struck(wait)));
       };
-      if (stalls.explained(place) || std::any_of(ends.begin(), ends.end(), is_cause)) {
+      if (stalls.explained(place) || std::any_of(causes.begin(), causes.end(), is_cause) ||
+          (HasRoot(OpOf(wait.call->op())) && is_cause(ends.Find(wait.call->peer())))) {
         victims.insert(&wait.rank());
       }
     }

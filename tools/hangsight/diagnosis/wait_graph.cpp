@@ -11,8 +11,8 @@ Tie ForcedIf(bool forced) {
   return forced ? Tie::kForced : Tie::kSeen;
 }
 
-template <typename Map>
-const typename Map::mapped_type* Lookup(const Map& map, const typename Map::key_type& key) {
+template <typename Map, typename Key>
+const auto* Lookup(const Map& map, const Key& key) {
   const auto found = map.find(key);
   return found != map.end() ? &found->second : nullptr;
 }
@@ -31,24 +31,39 @@ WaitGraph::WaitGraph(const Job& job, const Stalls& stalls, const Patience& patie
       stalls_(stalls),
       patience_(patience),
       rules_(job, stalls),
-      outside_(graph_.Add(HeldBy::kAny)) {
-  for (const MemberView& member : job.members()) {
-    if (!member.running()) continue;
-    for (const Wait& wait : stalls.Of(member)) {
-      const auto [entry, is_new] = launch_ids_.try_emplace({&member, wait.evidence}, graph_.size());
-      if (is_new) launches_in_[member.rank->process].push_back(graph_.Add(HeldBy::kAny));
-      launches_[entry->second].waits.push_back(&wait);
+      outside_(graph_.Add(HeldBy::kAny)),
+      launches_of_(job.members().size()),
+      launches_in_(job.ranks().size()) {
+  const std::deque<MemberView>& members = job.members();
+  for (auto first = members.begin(), end = first; first != members.end(); first = end) {
+    const Id first_id = graph_.size();
+    for (; end != members.end() && end->rank->process == first->rank->process; ++end) {
+      if (end->running()) AddLaunches(*end);
+    }
+    for (; first != end; ++first) launches_in_[first->rank->index] = {first_id, graph_.size()};
+  }
+  for (size_t i = 0; i < launches_.size(); ++i) LinkLaunch(outside_ + 1 + i, launches_[i]);
+}
+
+void WaitGraph::AddLaunches(const MemberView& member) {
+  Ids& ids = launches_of_[member.index] = {graph_.size(), graph_.size()};
+  for (const Wait& wait : stalls_.Of(member)) {
+    if (const auto known = FindLaunch(member, wait.evidence)) {
+      launches_[*known - outside_ - 1].waits.push_back(&wait);
+    } else {
+      launches_.push_back({{&wait}});
+      ids.end = graph_.Add(HeldBy::kAny) + 1;
     }
   }
-  for (auto& [id, launch] : launches_) LinkLaunch(id, launch);
 }
 
 const WaitGraph::Launch* WaitGraph::launch(Id id) const {
-  return Lookup(launches_, id);
+  return id > outside_ && id - outside_ <= launches_.size() ? &launches_[id - outside_ - 1]
+                                                            : nullptr;
 }
 
 const WaitGraph::Arrival* WaitGraph::arrival(Id id) const {
-  return Lookup(arrivals_, id);
+  return id < arrival_at_.size() ? arrival_at_[id] : nullptr;
 }
 
 const RankView* WaitGraph::host(Id id) const {
@@ -68,8 +83,11 @@ std::vector<const Wait*> WaitGraph::WaitsIn(const Graph::Component& component) c
 
 std::optional<WaitGraph::Id> WaitGraph::FindLaunch(const MemberView& member,
                                                    Evidence evidence) const {
-  const Id* id = Lookup(launch_ids_, {&member, evidence});
-  return id != nullptr ? std::optional(*id) : std::nullopt;
+  const Ids& ids = launches_of_[member.index];
+  for (Id id = ids.first; id < ids.end; ++id) {
+    if (FirstWaitOf(id).evidence == evidence) return id;
+  }
+  return std::nullopt;
 }
 
 void WaitGraph::Guess(Id id, const Wait& wait) {
@@ -118,7 +136,7 @@ bool WaitGraph::LinkToNeeded(Id id, const Wait& wait, const Lateness& late) {
   const Tie tie = ForcedIf(rules_.WaitHolds(wait));
   if (op == Op::kBroadcast || op == Op::kScatter) {
     if (const Id* root = Lookup(late.by_member, wait.call->peer())) graph_.Link(id, *root, tie);
-  } else if (DependsOn(wait, arrivals_.at(late.by_member.begin()->second).end)) {
+  } else if (DependsOn(wait, arrival(late.by_member.begin()->second)->end)) {
     graph_.Link(id, late.any, tie);
   }
   return graph_.edges(id).size() > before;
@@ -146,7 +164,9 @@ void WaitGraph::LinkToRestOfGraph(Id id, const Wait& wait) {
 }
 
 const WaitGraph::Lateness& WaitGraph::LatenessAt(const Place& place, bool hosts_only) {
-  if (const Lateness* known = Lookup(lateness_, {place, hosts_only})) return *known;
+  auto& lateness = hosts_only ? late_hosts_ : late_gpus_;
+  if (const Lateness* known = Lookup(lateness, place)) return *known;
+  FlatMap<int, Id>::Entries by_member;
   Lateness late{graph_.Add(HeldBy::kAny), graph_.Add(HeldBy::kAll)};
   for (const End& end : job_.EndsOf(place.first).seen) {
     const Position position = PositionOf(end, place.second);
@@ -158,17 +178,22 @@ const WaitGraph::Lateness& WaitGraph::LatenessAt(const Place& place, bool hosts_
                         !LaunchesOf(end.rank(), end.member->data->behind()).empty();
     if (!IsLate(end, place.second) && !behind) continue;
     const Id arrival = AddArrival(end, place, hosts_only);
-    late.by_member[end.member->data->rank()] = arrival;
+    // A member that sends to itself is both ends of its pair.
+    const int rank = end.member->data->rank();
+    if (!by_member.empty() && by_member.back().first == rank) by_member.pop_back();
+    by_member.emplace_back(rank, arrival);
     for (const Id id : {late.any, late.all}) {
       graph_.Link(id, arrival, ForcedIf(CycleRules::ArrivalIsVisible(end)));
     }
   }
-  return lateness_[{place, hosts_only}] = std::move(late);
+  late.by_member = FlatMap<int, Id>(std::move(by_member));
+  return lateness[place] = std::move(late);
 }
 
 WaitGraph::Id WaitGraph::AddArrival(const End& end, const Place& place, bool hosts_only) {
   const Id id = graph_.Add(HeldBy::kAny);
-  arrivals_.emplace(id, Arrival{end, place});
+  arrival_at_.resize(id);
+  arrival_at_.push_back(&arrivals_.emplace_back(Arrival{end, place}));
   const MemberView& member = *end.member;
   const bool made = end.lane->made() >= place.second;
   if (!member.running() || end.rank().stopped() || (member.left() && !made)) {
@@ -205,10 +230,9 @@ void WaitGraph::LinkQueued(Id id, const End& end, const pb::Call& call) {
 std::vector<WaitGraph::Id> WaitGraph::LaunchesOf(
     const RankView& rank, const google::protobuf::RepeatedPtrField<pb::Dependency>& list) const {
   std::vector<Id> found;
-  const auto* candidates = Lookup(launches_in_, rank.process);
-  if (candidates == nullptr) return found;
-  for (const Id id : *candidates) {
-    const Wait& wait = *launches_.at(id).waits.front();
+  const Ids& candidates = launches_in_[rank.index];
+  for (Id id = candidates.first; id < candidates.end; ++id) {
+    const Wait& wait = FirstWaitOf(id);
     const pb::Member& member = *wait.end.member->data;
     const auto names = [&](const pb::Dependency& dependency) {
       return dependency.serial() == member.serial() && dependency.index() >= member.pending_first();
@@ -223,13 +247,12 @@ std::vector<WaitGraph::Id> WaitGraph::LaunchesOf(
 std::vector<Graph::Edge> WaitGraph::BlockersOf(const RankView& rank,
                                                const pb::Thread& thread) const {
   std::vector<Graph::Edge> blockers;
-  const auto* candidates = Lookup(launches_in_, rank.process);
-  if (candidates == nullptr) return blockers;
+  const Ids& candidates = launches_in_[rank.index];
   const Tie tie = ForcedIf(rules_.ThreadHolds(rank, thread));
   for (const Id id : LaunchesOf(rank, thread.on())) blockers.push_back({id, tie});
   const bool on_device = thread.wait() == static_cast<uint32_t>(HostWait::kDevice);
-  for (const Id id : *candidates) {
-    const Wait& wait = *launches_.at(id).waits.front();
+  for (Id id = candidates.first; id < candidates.end; ++id) {
+    const Wait& wait = FirstWaitOf(id);
     if (wait.evidence == Evidence::kInside && wait.call->thread() == thread.id()) {
       blockers.push_back({id, Tie::kForced});
     } else if (on_device && wait.evidence == Evidence::kOnGpu &&

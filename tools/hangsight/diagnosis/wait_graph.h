@@ -1,6 +1,7 @@
 #pragma once
 
-#include <map>
+#include <deque>
+#include <unordered_map>
 #include <vector>
 
 #include "diagnosis/graph.h"
@@ -49,9 +50,17 @@ class WaitGraph {
   struct Lateness {
     Id any;
     Id all;
-    std::map<int, Id> by_member;  // By rank in the communicator.
+    FlatMap<int, Id> by_member;  // By rank in the communicator.
   };
 
+  // Launches are numbered together, and so are those of one member and of one process.
+  struct Ids {
+    Id first = 0;
+    Id end = 0;
+  };
+
+  const Wait& FirstWaitOf(Id id) const { return *launch(id)->waits.front(); }
+  void AddLaunches(const MemberView& member);
   void LinkLaunch(Id id, Launch& launch);
   bool LinkToNeeded(Id id, const Wait& wait, const Lateness& late);
   void LinkToFellows(Id id, const Launch& launch);
@@ -74,14 +83,16 @@ class WaitGraph {
   const CycleRules rules_;
   Graph graph_;
   const Id outside_;
-  std::map<Id, Launch> launches_;
-  std::map<Id, Arrival> arrivals_;
-  std::map<Id, const RankView*> hosts_;
-  std::map<const RankView*, Id> host_ids_;
-  std::map<std::pair<const MemberView*, Wait::Evidence>, Id> launch_ids_;
-  std::map<const pb::Process*, std::vector<Id>> launches_in_;
-  std::map<std::pair<Place, bool>, Lateness> lateness_;
-  std::map<Place, Id> fellows_;
+  std::vector<Launch> launches_;  // They come straight after `outside_`.
+  std::vector<Ids> launches_of_;  // By member.
+  std::vector<Ids> launches_in_;  // By rank: those of its whole process.
+  std::deque<Arrival> arrivals_;
+  std::vector<const Arrival*> arrival_at_;  // By vertex.
+  std::unordered_map<Id, const RankView*> hosts_;
+  std::unordered_map<const RankView*, Id> host_ids_;
+  std::unordered_map<Place, Lateness, PlaceHash> late_gpus_;
+  std::unordered_map<Place, Lateness, PlaceHash> late_hosts_;
+  std::unordered_map<Place, Id, PlaceHash> fellows_;
 };
 
 }  // namespace hangsight

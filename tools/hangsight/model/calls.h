@@ -78,4 +78,12 @@ struct Channel {
 // One operation: the calls with one number in one channel.
 using Place = std::pair<Channel, uint64_t>;
 
+struct PlaceHash {
+  size_t operator()(const Channel& channel) const { return (*this)(Place(channel, 0)); }
+  size_t operator()(const Place& place) const {
+    const auto& [channel, seq] = place;
+    return HashOf(channel.communicator, channel.op, channel.sender, channel.receiver, seq);
+  }
+};
+
 }  // namespace hangsight

@@ -3,12 +3,13 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
+#include "model/rank_set.h"
 #include "model/report.pb.h"
 
 namespace hangsight {
 
-using RankSet = std::set<int>;
 using RankList = google::protobuf::RepeatedField<int32_t>;
 
 inline RankSet SetOf(const RankList& ranks) {
@@ -18,7 +19,9 @@ inline RankSet SetOf(const RankList& ranks) {
 // Keeps the list sorted and free of repeats.
 inline void AddRanks(RankList& list, RankSet ranks) {
   ranks.insert(list.begin(), list.end());
-  list.Assign(ranks.begin(), ranks.end());
+  list.Clear();
+  list.Reserve(static_cast<int>(ranks.size()));
+  for (const int rank : ranks) list.AddAlreadyReserved(rank);
 }
 
 using Ranks = google::protobuf::RepeatedPtrField<pb::Rank>;
@@ -80,6 +83,21 @@ inline bool HasLiveWaiter(const pb::Finding& finding) {
 // Whether the wait that it describes could still end.
 inline bool MayChange(const pb::Finding& finding) {
   return !finding.resolved() && !finding.completed() && !finding.at_or_before();
+}
+
+// Whether it was done to ranks, rather than only announced or put off.
+inline bool WasTaken(const pb::Action& action) {
+  return !action.targets().empty();
+}
+
+// The node of the first rank that is alive to print, preferably one of `waiting`.
+inline uint64_t Speaker(const pb::Report& report, const RankSet& waiting = {}) {
+  const auto unfit = [&](const pb::Rank& rank) {
+    return std::tuple(rank.has_departure(), !waiting.contains(rank.number()), rank.number());
+  };
+  const auto best = std::min_element(report.ranks().begin(), report.ranks().end(),
+                                     [&](auto& a, auto& b) { return unfit(a) < unfit(b); });
+  return best != report.ranks().end() ? best->node() : 0;
 }
 
 // Whether it has nothing to print or save.

@@ -1,10 +1,11 @@
 #include "model/job.h"
 
-#include <numeric>
 #include <set>
-#include <unordered_map>
+#include <unordered_set>
 
+#include "model/disjoint_sets.h"
 #include "model/limits.h"
+#include "model/rank_set.h"
 
 namespace hangsight {
 namespace {
@@ -47,6 +48,11 @@ bool IsWellFormed(const pb::Process& process) {
 }
 
 bool DrivesSeveralGpus(const pb::Process& process) {
+  const auto& members = process.members();
+  const auto like_first = [&](const pb::Member& one) {
+    return one.device() == members[0].device();
+  };
+  if (std::all_of(members.begin(), members.end(), like_first)) return false;
   std::map<uint64_t, int> device_in;
   for (const pb::Member& member : process.members()) {
     if (member.device() < 0) continue;
@@ -58,39 +64,69 @@ bool DrivesSeveralGpus(const pb::Process& process) {
   return false;
 }
 
-pb::Standing StandingOf(const MemberView& member) {
-  pb::Standing standing;
-  standing.set_state(member.data->state());
-  if (member.state() == State::kInitFailed) {
-    standing.set_init_result(member.data->error());
-    standing.set_init_error(member.data->error_text());
+FlatMap<LaneKey, const pb::Lane*> LanesOf(const pb::Member& member) {
+  FlatMap<LaneKey, const pb::Lane*>::Entries lanes;
+  lanes.reserve(member.lanes_size());
+  for (const pb::Lane& lane : member.lanes()) {
+    lanes.emplace_back(LaneKey(OpOf(lane.op()), lane.peer()), &lane);
   }
-  for (const auto& [key, lane] : member.lanes) {
-    if (key.first == kCollectives) standing.set_collectives(lane->made());
-    if (key.first == Op::kSend) standing.set_sends(standing.sends() + lane->made());
-    if (key.first == Op::kRecv) standing.set_receives(standing.receives() + lane->made());
-    if (member.running() && member.data->marked() > 0 && lane->made() > lane->finished()) {
-      standing.set_unfinished(standing.unfinished() + lane->made() - lane->finished());
-    }
-  }
-  return standing;
+  return FlatMap<LaneKey, const pb::Lane*>(std::move(lanes));
 }
 
-pb::Communicator DescribeCommunicator(const CommunicatorView& view) {
-  pb::Communicator communicator;
+// A pb::Standing without its ranks, which is cheap to make and to compare.
+struct Progress {
+  explicit Progress(const MemberView& member) : state(member.data->state()) {
+    if (member.state() == State::kInitFailed) {
+      init_result = member.data->error();
+      init_error = member.data->error_text();
+    }
+    const bool marked = member.running() && member.data->marked() > 0;
+    for (const auto& [key, lane] : member.lanes) {
+      if (key.first == kCollectives) collectives = lane->made();
+      if (key.first == Op::kSend) sends += lane->made();
+      if (key.first == Op::kRecv) receives += lane->made();
+      if (marked && lane->made() > lane->finished()) unfinished += lane->made() - lane->finished();
+    }
+  }
+
+  void Describe(pb::Standing& standing) const {
+    standing.set_state(state);
+    standing.set_collectives(collectives);
+    standing.set_sends(sends);
+    standing.set_receives(receives);
+    standing.set_unfinished(unfinished);
+    standing.set_init_result(init_result);
+    if (!init_error.empty()) standing.set_init_error(std::string(init_error));
+  }
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads the generated comparison.
+  auto operator<=>(const Progress&) const = default;
+
+  uint32_t state;
+  uint64_t collectives = 0;
+  uint64_t sends = 0;
+  uint64_t receives = 0;
+  uint64_t unfinished = 0;
+  int32_t init_result = 0;
+  std::string_view init_error;
+};
+
+void DescribeCommunicator(const CommunicatorView& view, pb::Communicator& communicator) {
   communicator.set_number(view.number);
   communicator.set_size(view.size);
   communicator.set_name(view.claims.front()->data->name());
-  std::multimap<int, const MemberView*> by_rank;
-  for (const MemberView* member : view.claims) by_rank.emplace(member->rank->number, member);
-  std::map<std::string, pb::Standing*> alike;
-  for (const auto& [rank, member] : by_rank) {
-    const pb::Standing standing = StandingOf(*member);
-    pb::Standing*& entry = alike[standing.SerializeAsString()];
-    if (entry == nullptr) *(entry = communicator.add_standings()) = standing;
-    entry->add_ranks(rank);
+  std::map<Progress, pb::Standing*> alike;
+  for (const MemberView* member : view.claims) {
+    const auto [entry, is_new] = alike.try_emplace(Progress(*member));
+    if (is_new) entry->first.Describe(*(entry->second = communicator.add_standings()));
+    entry->second->add_ranks(member->rank->number);
   }
-  return communicator;
+  auto& standings = *communicator.mutable_standings();
+  for (pb::Standing& standing : standings) {
+    std::sort(standing.mutable_ranks()->begin(), standing.mutable_ranks()->end());
+  }
+  std::stable_sort(standings.pointer_begin(), standings.pointer_end(),
+                   [](const auto* a, const auto* b) { return a->ranks(0) < b->ranks(0); });
 }
 
 }  // namespace
@@ -120,6 +156,22 @@ bool MemberView::replaced() const {
          });
 }
 
+const pb::Lane& MemberView::lane(LaneKey key) const {
+  const auto found = lanes.find(key);
+  return found != lanes.end() ? *found->second : pb::Lane::default_instance();
+}
+
+const End* Ends::Find(int rank) const {
+  const auto rank_of = [](const End& end) { return end.member->data->rank(); };
+  // Only the two ends of a pair are not in order.
+  if (!seen.empty() && rank_of(seen.front()) == rank) return &seen.front();
+  if (!seen.empty() && rank_of(seen.back()) == rank) return &seen.back();
+  if (seen.size() <= 2) return nullptr;
+  const auto found = std::partition_point(seen.begin(), seen.end(),
+                                          [&](const End& end) { return rank_of(end) < rank; });
+  return found != seen.end() && rank_of(*found) == rank ? &*found : nullptr;
+}
+
 const pb::Call* End::Find(uint64_t seq) const {
   const auto found = std::partition_point(lane->calls().begin(), lane->calls().end(),
                                           [seq](const pb::Call& call) { return call.seq() < seq; });
@@ -144,11 +196,14 @@ void Job::AddProcess(const Source& source) {
       RankView*& rank = joins_first ? by_device.begin()->second : by_device[data.device()];
       if (rank == nullptr) {
         rank = &ranks_.emplace_back(RankView{-1, data.device(), source.node, source.process});
+        rank->index = ranks_.size() - 1;
+        if (!rank_per_gpu) rank->members.reserve(source.process->members_size());
       }
-      CommunicatorView& communicator = communicators_[data.communicator()];
-      MemberView& member = members_.emplace_back(MemberView{&data, rank, &communicator});
-      for (const pb::Lane& lane : data.lanes())
-        member.lanes[{OpOf(lane.op()), lane.peer()}] = &lane;
+      CommunicatorView*& known = by_key_[data.communicator()];
+      if (known == nullptr) known = &communicators_[data.communicator()];
+      CommunicatorView& communicator = *known;
+      MemberView& member = members_.emplace_back(
+          MemberView{&data, rank, &communicator, LanesOf(data), members_.size()});
       member.blind_spots = data.blind_spots();
       if (DriverHangs(member)) member.blind_spots |= journal::kMarksHung;
       rank->members.push_back(&member);
@@ -162,15 +217,16 @@ void Job::AddProcess(const Source& source) {
 void Job::IndexCommunicators() {
   std::multimap<std::pair<int, uint32_t>, CommunicatorView*> in_order;
   for (auto& [key, communicator] : communicators_) {
-    std::set<int> contested;
+    decltype(communicator.members)::Entries claimed;
+    claimed.reserve(communicator.claims.size());
     uint32_t serial = UINT32_MAX;
     for (const MemberView* member : communicator.claims) {
       serial = std::min(serial, member->data->serial());
       const int rank = member->data->rank();
       if (rank < 0 || rank >= communicator.size || member->state() == State::kInitFailed) continue;
-      if (!communicator.members.emplace(rank, member).second) contested.insert(rank);
+      claimed.emplace_back(rank, member);
     }
-    for (const int rank : contested) communicator.members.erase(rank);
+    communicator.members = FlatMap<int, const MemberView*>(std::move(claimed));
     in_order.emplace(std::pair(-communicator.size, serial), &communicator);
   }
   int number = 0;
@@ -189,28 +245,29 @@ void Job::ForgetIncomparableCalls() {
       by_capture.insert(member.communicator);
     }
   }
+  if (by_capture.empty() || by_replay.empty()) return;
   for (MemberView& member : members_) {
     if (by_capture.contains(member.communicator) && by_replay.contains(member.communicator)) {
-      std::erase_if(member.lanes, [](const auto& lane) { return !IsBarrier(lane.first.first); });
+      member.lanes.EraseIf([](const auto& lane) { return !IsBarrier(lane.first.first); });
       member.blind_spots |= journal::kCaptured;
     }
   }
 }
 
 bool Job::NumberRanks() {
-  std::set<int> from_launcher;
+  RankSet from_launcher;
   for (const RankView& rank : ranks_) from_launcher.insert(rank.process->launcher_rank());
   if (from_launcher.size() == ranks_.size() && *from_launcher.begin() >= 0) {
     for (RankView& rank : ranks_) rank.number = rank.process->launcher_rank();
     return true;
   }
   std::multimap<std::tuple<std::string, int, int>, RankView*> outsiders;
-  std::set<int> taken;
+  RankSet taken;
   for (RankView& rank : ranks_) {
     for (const MemberView* member : rank.members) {
       const int claimed = member->data->rank();
       if (rank.number < 0 && member->communicator == largest_ && claimed >= 0 &&
-          claimed < largest_->size && taken.insert(claimed).second) {
+          claimed < largest_->size && taken.insert(claimed)) {
         rank.number = claimed;
       }
     }
@@ -241,43 +298,55 @@ void Job::FindSilentRanks(bool by_launcher) {
 }
 
 const MemberView* Job::FindMember(uint64_t communicator, int rank) const {
-  const auto view = communicators_.find(communicator);
-  if (view == communicators_.end()) return nullptr;
-  const auto member = view->second.members.find(rank);
-  return member != view->second.members.end() ? member->second : nullptr;
+  const auto view = by_key_.find(communicator);
+  if (view == by_key_.end()) return nullptr;
+  const auto member = view->second->members.find(rank);
+  return member != view->second->members.end() ? member->second : nullptr;
 }
 
 const Ends& Job::EndsOf(const Channel& channel) const {
   const auto [entry, is_new] = ends_.try_emplace(channel);
-  Ends& ends = entry->second;
-  const auto communicator = communicators_.find(channel.communicator);
-  if (!is_new || communicator == communicators_.end()) return ends;
+  if (is_new) FindEnds(channel, entry->second);
+  return entry->second;
+}
+
+void Job::FindEnds(const Channel& channel, Ends& ends) const {
+  ends.seen.clear();
+  ends.unseen = 0;
+  ends.made_by_all = ends.finished_by_all = UINT64_MAX;
+  const auto found = by_key_.find(channel.communicator);
+  if (found == by_key_.end()) return;
+  const CommunicatorView& communicator = *found->second;
   const auto add = [&](const MemberView* member, LaneKey key) {
-    if (member == nullptr) return;
-    const auto lane = member->lanes.find(key);
-    ends.seen.push_back(
-        {member, lane != member->lanes.end() ? lane->second : &pb::Lane::default_instance()});
+    const pb::Lane& lane = member->lane(key);
+    ends.seen.push_back({member, &lane});
+    ends.made_by_all = std::min(ends.made_by_all, lane.made());
+    ends.finished_by_all = std::min(ends.finished_by_all, lane.finished());
   };
+  const auto add_rank = [&](int rank, LaneKey key) {
+    const auto member = communicator.members.find(rank);
+    if (member != communicator.members.end()) add(member->second, key);
+  };
+  ends.seen.reserve(channel.is_pair() ? 2 : communicator.members.size());
   if (channel.is_pair()) {
-    add(FindMember(channel.communicator, channel.sender), {Op::kSend, channel.receiver});
-    add(FindMember(channel.communicator, channel.receiver), {Op::kRecv, channel.sender});
+    add_rank(channel.sender, {Op::kSend, channel.receiver});
+    add_rank(channel.receiver, {Op::kRecv, channel.sender});
   } else {
-    for (const auto& [rank, member] : communicator->second.members) add(member, {channel.op, 0});
+    for (const auto& [rank, member] : communicator.members) add(member, {channel.op, 0});
   }
-  ends.unseen =
-      (channel.is_pair() ? 2 : communicator->second.size) - static_cast<int>(ends.seen.size());
-  return ends;
+  ends.unseen = (channel.is_pair() ? 2 : communicator.size) - static_cast<int>(ends.seen.size());
 }
 
 pb::Report Job::Describe() const {
   pb::Report report;
   report.set_id(UINT64_MAX);
+  report.mutable_ranks()->Reserve(static_cast<int>(ranks_.size()));
   for (const RankView& rank : ranks_) {
     report.set_id(std::min(report.id(), rank.process->id()));
     *report.add_ranks() = rank.Describe();
   }
   for (const auto& [key, view] : communicators_) {
-    *report.add_communicators() = DescribeCommunicator(view);
+    DescribeCommunicator(view, *report.add_communicators());
   }
   const auto by_number = [](const auto* a, const auto* b) { return a->number() < b->number(); };
   std::sort(report.mutable_ranks()->pointer_begin(), report.mutable_ranks()->pointer_end(),
@@ -289,7 +358,7 @@ pb::Report Job::Describe() const {
 
 std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
   std::vector<Job::Source> sources;
-  std::set<uint64_t> known;
+  std::unordered_set<uint64_t> known;
   for (const pb::Node& node : snapshot.nodes()) {
     for (const pb::Process& process : node.processes()) {
       if (process.members_size() > 0 && IsWellFormed(process) &&
@@ -299,22 +368,16 @@ std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
     }
   }
 
-  std::vector<size_t> parent(sources.size());
-  std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](size_t i) {
-    while (parent[i] != i) i = parent[i] = parent[parent[i]];
-    return i;
-  };
+  DisjointSets sets(sources.size());
   std::unordered_map<uint64_t, size_t> first_in;
   for (size_t i = 0; i < sources.size(); ++i) {
     for (const pb::Member& member : sources[i].process->members()) {
-      const size_t other = root(first_in.emplace(member.communicator(), i).first->second);
-      parent[root(i)] = other;
+      sets.Join(i, first_in.try_emplace(member.communicator(), i).first->second);
     }
   }
 
   std::map<size_t, std::vector<Job::Source>> linked;
-  for (size_t i = 0; i < sources.size(); ++i) linked[root(i)].push_back(sources[i]);
+  for (size_t i = 0; i < sources.size(); ++i) linked[sets.FirstOf(i)].push_back(sources[i]);
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(linked.size());
   for (const auto& [first, group] : linked) {

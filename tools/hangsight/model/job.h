@@ -4,10 +4,12 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "hangsight/clock.h"
 #include "model/calls.h"
+#include "model/flat_map.h"
 #include "model/report.pb.h"
 
 namespace hangsight {
@@ -21,6 +23,7 @@ struct RankView {
   const pb::Node* node = nullptr;
   const pb::Process* process = nullptr;
   std::vector<const MemberView*> members;
+  size_t index = 0;  // In Job::ranks(), where the ranks of one process are together.
 
   bool alive() const { return !process->has_departure(); }
   bool stopped() const { return alive() && process->stopped(); }
@@ -34,14 +37,15 @@ struct CommunicatorView {
   int size = 0;
   bool ready = false;  // Some member has finished its init.
   std::vector<const MemberView*> claims;
-  std::map<int, const MemberView*> members;  // By rank; without ranks that were claimed twice.
+  FlatMap<int, const MemberView*> members;  // By rank; without ranks that were claimed twice.
 };
 
 struct MemberView {
   const pb::Member* data = nullptr;
   const RankView* rank = nullptr;
   const CommunicatorView* communicator = nullptr;
-  std::map<LaneKey, const pb::Lane*> lanes;
+  FlatMap<LaneKey, const pb::Lane*> lanes;
+  size_t index = 0;          // In Job::members().
   uint32_t blind_spots = 0;  // The journal's, and those that only its age shows.
 
   journal::State state() const { return StateOf(data->state()); }
@@ -51,6 +55,8 @@ struct MemberView {
   bool left() const { return !rank->alive() || state() >= journal::State::kDestroying; }
   // Whether its rank ended it and has made another communicator since.
   bool replaced() const;
+  // Empty if it has made no such call.
+  const pb::Lane& lane(LaneKey key) const;
 };
 
 // One member's side of a channel.
@@ -66,6 +72,12 @@ struct End {
 struct Ends {
   std::vector<End> seen;
   int unseen = 0;
+  // The least that any of `seen` has made, and finished.
+  uint64_t made_by_all = UINT64_MAX;
+  uint64_t finished_by_all = UINT64_MAX;
+
+  // The first end of the member with that rank in the communicator, or null.
+  const End* Find(int rank) const;
 };
 
 // A rank whose watcher has stopped answering.
@@ -99,6 +111,8 @@ class Job {
   // Null if no watcher knows that member.
   const MemberView* FindMember(uint64_t communicator, int rank) const;
   const Ends& EndsOf(const Channel& channel) const;
+  // The same without keeping them, for a pass over every channel.
+  void FindEnds(const Channel& channel, Ends& ends) const;
 
   // The ranks and communicators, with no findings.
   pb::Report Describe() const;
@@ -116,8 +130,9 @@ class Job {
   std::deque<RankView> ranks_;
   std::deque<MemberView> members_;
   std::map<uint64_t, CommunicatorView> communicators_;
+  std::unordered_map<uint64_t, CommunicatorView*> by_key_;
   const CommunicatorView* largest_ = nullptr;
-  mutable std::map<Channel, Ends> ends_;
+  mutable std::unordered_map<Channel, Ends, PlaceHash> ends_;
 };
 
 std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot);

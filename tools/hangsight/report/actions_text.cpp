@@ -79,7 +79,7 @@ std::string ActionLine(const pb::Action& action, bool alone) {
 std::string ActionsTakenText(const pb::Report& report) {
   std::string text;
   for (const pb::Action& action : report.actions()) {
-    if (!action.targets().empty()) text += ActionLine(action, /*alone=*/false);
+    if (WasTaken(action)) text += ActionLine(action, /*alone=*/false);
   }
   return text;
 }

@@ -240,7 +240,7 @@ Json CommunicatorJson(const pb::Communicator& communicator) {
 Json ActionsJson(const pb::Report& report) {
   Json taken = Json::array();
   for (const pb::Action& action : report.actions()) {
-    if (action.targets().empty()) continue;
+    if (!WasTaken(action)) continue;
     const bool stop = action.kind() == pb::Action::STOP;
     taken.push_back({{"action", stop ? "stop" : "error"},
                      {"reason", ReasonName(action.reason())},

@@ -136,7 +136,7 @@ std::string Announcer::NewsIn(const pb::Report& report, const std::string& detai
     reported |= *in_full;
   }
   for (const pb::Action& action : report.actions()) {
-    const bool ours = !action.targets().empty() || action.speaker() == origin_.node;
+    const bool ours = WasTaken(action) || action.speaker() == origin_.node;
     if (TakeNews(report, action) && ours) text += ActionLine(action, /*alone=*/text.empty());
   }
   for (const pb::Advice& advice : report.advice()) {

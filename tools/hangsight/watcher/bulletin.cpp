@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/findings.h"
 #include "report/actions_text.h"
 #include "report/text.h"
 #include "watcher/crowd.h"
@@ -22,7 +23,7 @@ std::string VerdictOf(const pb::Report& report) {
   // Launchers show only the first line, which has to be why the job ended.
   std::stable_partition(open.begin(), open.end(), [](auto* one) { return !one->completed(); });
   for (const pb::Action& action : report.actions()) {
-    if (action.targets().empty()) continue;
+    if (!WasTaken(action)) continue;
     std::stable_partition(open.begin(), open.end(),
                           [&](const pb::Finding* one) { return one->id() == action.finding(); });
   }
@@ -79,7 +80,7 @@ void Circulation::Compose() {
   }
   std::unordered_multimap<uint64_t, std::pair<int, const pb::Action::Target*>> by_process;
   for (const pb::Action& action : report_.actions()) {
-    if (action.targets().empty()) continue;
+    if (!WasTaken(action)) continue;
     for (const pb::Action::Target& target : action.targets()) {
       by_process.emplace(target.process(), std::pair(outline.actions_size(), &target));
     }
