@@ -45,6 +45,27 @@ FocusMap ShareOf(const pb::Pull& pull, const FocusMap& asked, ProcessLog& log) {
   return share;
 }
 
+// Of the finished calls that nobody asked for, the last of each lane has to do. Its hash stands for
+// the rest. A process that has left a communicator keeps them, since a finding shows its last
+// calls.
+void DropFinishedCalls(const FocusMap& focus, pb::Process& process) {
+  const auto left = [](const pb::Member& one) {
+    return StateOf(one.state()) > journal::State::kReady;
+  };
+  auto& members = *process.mutable_members();
+  if (process.has_departure() || std::any_of(members.begin(), members.end(), left)) return;
+  for (pb::Member& member : members) {
+    for (pb::Lane& lane : *member.mutable_lanes()) {
+      const LaneKey key(OpOf(lane.op()), lane.peer());
+      if (focus.contains(Channel::Of(member.communicator(), member.rank(), key))) continue;
+      const auto kept =
+          std::partition_point(lane.calls().begin(), lane.calls().end(),
+                               [&](const pb::Call& call) { return call.seq() < lane.finished(); });
+      lane.mutable_calls()->erase(lane.calls().begin(), kept);
+    }
+  }
+}
+
 // `node` is the only one that `report` has the ranks of, if it is not whole.
 bool Continues(const pb::Report& report, std::optional<uint64_t> node, const pb::Report& earlier) {
   if (report.id() == earlier.id()) return true;
@@ -128,8 +149,9 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
   node.set_now_ns(now.count());
   for (ProcessLog& log : logs_) {
-    log.Describe(pull.budget() == 0 ? focus : ShareOf(pull, focus, log), pull.details(),
-                 *node.add_processes());
+    pb::Process& process = *node.add_processes();
+    log.Describe(pull.budget() == 0 ? focus : ShareOf(pull, focus, log), pull.details(), process);
+    if (pull.budget() != 0) DropFinishedCalls(focus, process);
   }
   annotate_(pull, node);
   send_(message);

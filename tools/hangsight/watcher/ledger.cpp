@@ -49,7 +49,8 @@ std::optional<Ledger::Conflict> Ledger::Record(const pb::Checkpoints& checkpoint
   Page& page = place->second;
   page.written_at = now;
   // A healthy job can make communicators for ever, and never be pulled.
-  if (is_new_channel && pages_.size() % kChannelsBetweenPrunings == 0) Prune(now);
+  const size_t between = std::max(kChannelsBetweenPrunings, std::bit_floor(pages_.size()) / 4);
+  if (is_new_channel && pages_.size() % between == 0) Prune(now);
   std::optional<uint64_t> conflict_at;
   const bool routine = page.differences.size() >= kRoutineConflicts;
   const size_t capacity = std::clamp(std::bit_floor(kHashesInAll / pages_.size()),
