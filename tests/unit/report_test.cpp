@@ -32,7 +32,12 @@ TEST(Text, FoldsRanksIntoRangesOfBoundedLength) {
   EXPECT_EQ(Ranges({0, 1, 3, 5, 6, 7}), "0-1,3,5-7");
   RankSet even;
   for (int rank = 0; rank < 1000; rank += 2) even.insert(rank);
-  EXPECT_EQ(Ranges(even), "0,2,4,6,8,10,12,14,16,18,20,22 and 488 more");
+  EXPECT_EQ(Ranges(even), "0,2,...,998");
+  EXPECT_EQ(Ranges({0, 2, 4, 6, 7}), "0,2,4,6-7");
+  EXPECT_EQ(Ranges({0, 1, 3, 11, 19, 27, 35, 43, 50}), "0-1,3,11,...,43,50");
+  RankSet squares;
+  for (int root = 2; root < 1000; ++root) squares.insert(root * root);
+  EXPECT_EQ(Ranges(squares), "4,9,16,25,36,49,64,81,100,121,144 and 987 more");
 }
 
 TEST(Text, SaysWhoWhatAndWhatFollows) {

@@ -18,6 +18,8 @@ namespace hangsight {
 namespace {
 
 constexpr int kMaxCommunicators = 16;
+constexpr int kLargeGrid = 64;  // In both ranks and communicators.
+constexpr size_t kMaxSizes = 4;
 
 // What sets some ranks apart, and the first error.
 std::string Leads(const pb::Finding& finding) {
@@ -59,6 +61,32 @@ std::string StandingText(const pb::Standing& standing) {
   return text;
 }
 
+// A few of a grid's many communicators would tell little, so all but the largest are only counted.
+std::string CommunicatorsBySize(const pb::Report& report) {
+  struct Count {
+    int all = 0;
+    int unfinished = 0;
+  };
+  std::map<int, Count, std::greater<>> by_size;
+  for (int i = 1; i < report.communicators_size(); ++i) {
+    const auto& standings = report.communicators(i).standings();
+    Count& count = by_size[report.communicators(i).size()];
+    ++count.all;
+    count.unfinished += std::any_of(standings.begin(), standings.end(),
+                                    [](auto& one) { return one.unfinished() > 0; })
+                            ? 1
+                            : 0;
+  }
+  std::string text =
+      fmt::format("  and {} more, which --format json lists\n", report.communicators_size() - 1);
+  if (by_size.size() > kMaxSizes) return text;
+  for (const auto& [size, count] : by_size) {
+    text += fmt::format("    {} of {}, {} with unfinished calls\n", count.all,
+                        Counted(size, "rank"), count.unfinished);
+  }
+  return text;
+}
+
 std::string Communicators(const pb::Report& report) {
   std::string text;
   int shown = 0;
@@ -75,6 +103,8 @@ std::string Communicators(const pb::Report& report) {
         "  {}\n{}",
         CommunicatorPhrase(communicator.number(), communicator.name(), communicator.size()),
         Table(rows));
+    if (std::min(report.communicators_size(), report.ranks_size()) > kLargeGrid)
+      return text + CommunicatorsBySize(report);
   }
   return text;
 }

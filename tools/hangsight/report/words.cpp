@@ -27,18 +27,24 @@ std::string SignalName(int signal) {
 }  // namespace
 
 std::string Ranges(const RankSet& ranks) {
-  constexpr int kMaxRanges = 12;
+  constexpr size_t kLongEnough = 32;
+  constexpr int kShortestSeries = 6;
   std::string text;
-  int ranges = 0;
   for (auto rank = ranks.begin(); rank != ranks.end();) {
-    if (ranges++ == kMaxRanges) {
+    if (text.size() >= kLongEnough) {
       return fmt::format("{} and {} more", text, std::distance(rank, ranks.end()));
     }
     const int64_t first = *rank;
-    int64_t last = first;
-    while (++rank != ranks.end() && *rank == last + 1) ++last;
     text += fmt::format("{}{}", text.empty() ? "" : ",", first);
-    if (last != first) text += fmt::format("-{}", last);
+    if (++rank == ranks.end()) break;
+    const int64_t stride = *rank - first;
+    int64_t count = 1;
+    auto beyond = rank;
+    for (; beyond != ranks.end() && *beyond == first + count * stride; ++beyond) ++count;
+    if (stride > 1 && count < kShortestSeries) continue;
+    const int64_t last = first + (count - 1) * stride;
+    text += stride == 1 ? fmt::format("-{}", last) : fmt::format(",{},...,{}", *rank, last);
+    rank = beyond;
   }
   return text;
 }

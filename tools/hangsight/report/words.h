@@ -11,7 +11,8 @@
 
 namespace hangsight {
 
-// "0-1,3". A very ragged set is cut short, with a count of the rest.
+// "0-1,3", or "3,11,...,1019" for an even series. A ragged set is cut short, with a count of the
+// rest.
 std::string Ranges(const RankSet& ranks);
 
 // "rank 2" or "ranks 0-1,3".
