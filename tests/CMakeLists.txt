@@ -13,7 +13,7 @@ add_executable(unit_tests
   unit/reasons_test.cpp unit/settings_test.cpp unit/stacks_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp
-  unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp)
+  unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp unit/rank_set_test.cpp)
 target_sources(unit_tests PRIVATE unit/call_clock_test.cpp unit/handle_table_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/rhythm_test.cpp unit/time_log_test.cpp unit/timing_advice_test.cpp unit/advice_test.cpp)
@@ -45,3 +45,12 @@ set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_test(NAME property.first_seeds COMMAND property_test 1 1500)
 add_test(NAME property.disturbed_seeds COMMAND property_test 1 800 --disturb)
 set_tests_properties(property.first_seeds property.disturbed_seeds PROPERTIES TIMEOUT 300)
+
+add_executable(scale_test scale/hub.cpp scale/main.cpp scale/nodes.cpp scale/training.cpp)
+target_link_libraries(scale_test PRIVATE hangsight_watcher CLI11::CLI11)
+target_include_directories(scale_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+set_target_properties(scale_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+foreach(fault mismatch skip death cycle absent stall rack)
+  add_test(NAME scale.${fault} COMMAND scale_test 2048 ${fault} --save scale-${fault})
+  set_tests_properties(scale.${fault} PROPERTIES TIMEOUT 300)
+endforeach()

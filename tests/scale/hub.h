@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "scale/nodes.h"
+#include "watcher/leader.h"
+
+namespace hangsight::scale {
+
+// This thread's, in user and system mode.
+Duration CpuTime();
+
+// A real leader in simulated time. It counts the CPU time of the leader's side alone: parsing and
+// handling messages, its ticks, and serialising what it sends.
+class Hub {
+ public:
+  Hub();
+
+  Instant now() const { return now_; }
+  void Wait(Duration time) { now_ += time; }
+
+  // Every node sends a digest, and its wills. The first time, it also attaches.
+  void Hear(Nodes& nodes);
+
+  // One second, with a pull if the leader wants one. The replies come over the first half of it.
+  void Turn(Nodes& nodes);
+
+  // The latest that a node was sent whole.
+  const pb::Report& report() const { return report_; }
+
+  struct Cost {
+    Duration time{};
+    int pulls = 0;
+    size_t bytes_in = 0;
+    size_t largest_message = 0;
+  };
+  // Since the last call.
+  Cost TakeCost() { return std::exchange(cost_, {}); }
+
+ private:
+  void Receive(int node, const pb::Message& message, Instant now);
+  void OnSend(const pb::Message& message);
+
+  Leader leader_;
+  Instant now_ = std::chrono::hours(24);
+  bool attached_ = false;
+  std::optional<pb::Pull> pull_;
+  pb::Report report_;
+  Cost cost_;
+};
+
+}  // namespace hangsight::scale
