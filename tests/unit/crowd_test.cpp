@@ -159,6 +159,20 @@ TEST_F(CrowdFollower, GivesItsShareOfHistoryUnlessItIsAWitness) {
   EXPECT_EQ(calls_given(), 1000);
 }
 
+TEST_F(CrowdFollower, GivesOneFinishedCallOfALaneThatNobodyAsksAboutUntilItLeaves) {
+  MakeCalls(1000, kGathering);
+  pb::Pull pull;
+  const auto first_given = [&] {
+    follower_.OnPull(pull, kGathering);
+    return sent_.back().pull_reply().node().processes(0).members(0).lanes(0).calls(0).seq();
+  };
+  EXPECT_EQ(first_given(), 993U);
+  pull.set_budget(500000);
+  EXPECT_EQ(first_given(), 1000U);
+  logs_.front().Depart({}, kGathering);
+  EXPECT_EQ(first_given(), 993U);
+}
+
 TEST_F(CrowdFollower, BulletinContinuesAReportAndIsNotHandedToALeader) {
   pb::Report report = StopOfRanks(1000);
   follower_.Keep(report);
