@@ -6,7 +6,7 @@ import tempfile
 from bench import heading, show
 
 SIZES = (8192, 32768, 131072)
-FAULTS = ("mismatch", "skip", "death", "cycle", "absent", "stall", "rack")
+FAULTS = ("mismatch", "skip", "death", "cycle", "absent")
 
 
 def measure(bench, ranks, fault, *options):
