@@ -17,6 +17,9 @@ constexpr bool kLayoutsApply = false;
 
 constexpr int kMaxThreads = 4096;
 
+// The line that a report shows is nearly always among the innermost.
+constexpr int kNearFrames = 6;
+
 template <typename Pointer>
 bool Find(const char* name, Pointer& to) {
   to = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
@@ -52,8 +55,11 @@ template <size_t kVersion>
   OwnMemory memory;
   const python::Reader reader(python::kLayouts[kVersion], code_type, memory);
   uint64_t key = 0;
-  const bool whole = reader.Walk(
-      thread, [&](const python::RawFrame& frame) { key = Chain(key, reader.Fingerprint(frame)); });
+  int depth = 0;
+  const bool whole = reader.Walk(thread, [&](const python::RawFrame& frame) {
+    key = Chain(key,
+                depth++ < kNearFrames ? reader.Fingerprint(frame) : reader.RoughFingerprint(frame));
+  });
   return whole ? key : 0;
 }
 

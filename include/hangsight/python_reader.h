@@ -79,6 +79,20 @@ class Reader {
            3 * HashOfEnd(file.data, file.count * file.width);
   }
 
+  // Cheaper where code has no version, since a function is then known by its code object alone.
+  uint64_t RoughFingerprint(const RawFrame& frame) const {
+    constexpr uint32_t kFunctionFlag = 1;
+    const uintptr_t code = frame.code;
+    if (layout_.code_version != kAbsent ||
+        (Get<uint32_t>(code + (layout_.minor < 11 ? 36 : 48)) & kFunctionFlag) == 0) {
+      return Fingerprint(frame);
+    }
+    const uint64_t first_line = Get<uint32_t>(code + layout_.code_first_line);
+    return Fold(
+        code ^ (static_cast<uint64_t>(frame.offset) << 47),
+        Word(code + layout_.code_file) + 3 * Word(code + layout_.code_name) + (first_line << 40));
+  }
+
   std::string FileOf(const RawFrame& frame) const {
     return Text(Word(frame.code + layout_.code_file));
   }

@@ -37,8 +37,8 @@ def native(bench, name, threads, settings):
     return [cost(**settings) - cost(LD_PRELOAD=None) for _ in range(bench.runs(7))]
 
 
-def in_python(bench, python):
-    command = [python, Path(__file__).with_name("deep_calls.py")]
+def in_python(bench, python, *variant):
+    command = [python, Path(__file__).with_name("deep_calls.py"), *variant]
     return [float(output_of(bench, command, **SITES)) for _ in range(bench.runs(7))]
 
 
@@ -53,3 +53,6 @@ def run(bench):
         show("  in each of 8 threads", native(bench, name, 8, settings), "ns", goal)
     for version, python in bench.pythons().items():
         show(f"with a site in Python {version}", in_python(bench, python), "ns", goal=400)
+    for variant in ("later", "first"):
+        label = f"  from an autograd thread, {variant} in its pass"
+        show(label, in_python(bench, python, variant), "ns")

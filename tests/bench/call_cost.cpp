@@ -38,10 +38,17 @@ void Deep(benchmark::State& state) {
 void DeepInBursts(benchmark::State& state) {
   constexpr size_t kBurst = 1024;
   auto call = AllReduceOn(state.thread_index());
-  while (state.KeepRunningBatch(kBurst)) {
+  const auto burst = [&] {
     for (size_t site = 0; site < kBurst; ++site) deep_calls::CallFrom(site, call);
+  };
+  const auto rest = [] { std::this_thread::sleep_for(std::chrono::milliseconds(30)); };
+  // Once round the journal, whose pages are made as they are first used.
+  for (int i = 0; i < 32; ++i) burst();
+  rest();
+  while (state.KeepRunningBatch(kBurst)) {
+    burst();
     state.PauseTiming();
-    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    rest();
     state.ResumeTiming();
   }
 }

@@ -21,7 +21,7 @@ class Product:
         self.library = self.own_build / "lib/libhangsight.so"
         self.stand_ins = self.build / "lib/fakegpu"
         # An NCCL and a driver that do nothing.
-        self.empty_path = f"{self.build}/tests/empty:{self.library.parent}"
+        self.empty_path = f"{self.build}/tests/empty:{self.library.parent}:{self.build}/tests"
         self.helper_path = f"{self.stand_ins}:{self.library.parent}:{self.build}/tests"
 
     def environment(self, host, **more):

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from harness.driver_calls import LAUNCHES, driver_calls
+
 
 @pytest.fixture
 def audit(product):
@@ -11,39 +13,12 @@ def audit(product):
 
 
 @pytest.mark.parametrize("level, records", [("full", 2), ("end", 1), ("off", 0)])
-def test_launch_costs_at_most_three_calls_and_none_waits(launch, audit, tmp_path, level, records):
-    calls = tmp_path / "calls"
-    calls.touch()
-
-    def logged(rank):
-        return {"LD_AUDIT": audit, "DRIVER_CALLS": calls} if rank == 0 else {}
-
-    @launch(size=2, per_rank=logged, HANGSIGHT_GPU=level)
-    def job(r):
-        r.world.steps(1)
-        # A queue as long as any later one, so that there are events to use again.
-        end_kernel = r.gpu.endless_kernel()
-        for _ in range(100):
-            r.world.all_reduce()
-        end_kernel()
-        r.world.sync()
-        r.hold(until="count")
-        r.world.steps(100)
-        r.post(f"counted-{r.rank}")
-        r.wait("finish")
-
-    def settled():
-        members = job.await_coverage(2)["communicators"][0]["members"]
-        return level == "off" or {member["unfinished"] for member in members} == {0}
-
-    job.await_holding()
-    job.wait_until(settled, "the queue to drain")
-    before = calls.read_text()
-    job.post("count")
-    job.wait("counted-0")
+def test_launch_costs_at_most_three_calls_and_none_waits(new_job, level, records):
+    job = new_job()
+    warming_up, counted = driver_calls(job, level)
     each = ["cuStreamIsCapturing"] + ["cuEventRecord"] * records if records else []
-    assert calls.read_text().removeprefix(before).split() == each * 100
-    assert "Synchronize" not in before
+    assert counted == each * LAUNCHES
+    assert not [name for name in warming_up if "Synchronize" in name]
     job.assert_silent()
 
 

@@ -19,8 +19,7 @@ class CostCounter:
     def __init__(self, product, directory):
         self.traces = directory / "traces"
         self.traces.mkdir()
-        tests = product.build / "tests"
-        self.settings = {"LD_LIBRARY_PATH": f"{product.empty_path}:{tests}", "LD_PRELOAD": None}
+        self.settings = {"LD_LIBRARY_PATH": product.empty_path, "LD_PRELOAD": None}
         self.prefix = ["strace", "-ff", "--detach-on=execve", "-o", self.traces / "thread"]
         self.prefix += ["-E", f"LD_PRELOAD=libtest_cost_counter.so:{product.library.name}"]
 
