@@ -17,8 +17,8 @@ class CallClock {
   template <typename ReadTicks, typename ReadClock>
   Instant Read(ReadTicks read_ticks, ReadClock read_clock) {
     const uint64_t ticks = read_ticks();
-    if (const uint64_t since = ticks - after_; since < kMostTicks && rate_ != 0) {
-      return time_ + Duration(since * rate_ / kRateUnit);
+    if (ticks - before_ < kMostTicks && ticks - after_ < kMostTicks && rate_ != 0) {
+      return time_ + Duration((ticks - after_) * rate_ / kRateUnit);
     }
     const Instant now = read_clock();
     after_ = read_ticks();

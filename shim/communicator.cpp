@@ -116,6 +116,7 @@ void Communicator::Append(journal::Record record, const Sequence& sequence, uint
   sequence.hash += HashCall(call.signature, ++sequence.count);
   call.seq = sequence.count;
   launch.last = ++calls_;
+  launch.time = record.time;
   if (launch.first == 0) launch.first = launch.last;
   Append(record, sequence, calls_);
 }
@@ -132,7 +133,7 @@ StreamOrder::Key Communicator::StreamOf(const Launch& launch) const {
 }
 
 void Communicator::NoteOnStream(const Launch& launch) {
-  if (marks_.started()) order_.Launched(StreamOf(launch), serial_, launch.last);
+  if (marks_.started()) order_.Launched(StreamOf(launch), serial_, launch.last, launch.time);
 }
 
 void Communicator::MarkBegin(const Launch& launch) {

@@ -38,6 +38,7 @@ struct Launch {
   bool replay = false;  // It is part of a graph, which has other work too.
   uint64_t first = 0;
   uint64_t last = 0;
+  Instant time{};  // Of that last call.
 };
 
 // This process's side of one NCCL communicator, and the only writer of its slot in the journal.

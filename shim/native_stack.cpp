@@ -108,7 +108,7 @@ void NativeStack::CheckLibraries(uint64_t unloads) {
   library_gone_ |= std::erase_if(libraries_seen_, [&](const auto& seen) {
                      return !loaded.contains(seen.first);
                    }) > 0;
-  if (library_gone_) unwinder_ = UnwindWithLibgcc;
+  if (library_gone_) unwinder_ = &kLibgcc;
   unloads_checked_ = unloads;
 }
 
@@ -125,15 +125,17 @@ NativeStack::Capture NativeStack::Take(std::span<void*> room) {
   const LoaderUse use;
   // Other threads do not wait for this: both unwinders give the same addresses.
   if (!started_ && !started_.exchange(true)) {
-    if (const Unwinder fast = LoadLibunwind(host_is_python_)) {
+    if (const Unwinder* fast = LoadLibunwind(host_is_python_)) {
       const std::lock_guard lock(mutex_);
       if (!library_gone_) unwinder_ = fast;
     }
   }
   const uint64_t unloads = Unloads();
   if (unloads != unloads_checked_) CheckLibraries(unloads);
-  const std::span<void*> addresses = room.first(unwinder_.load()(room));
-  return {addresses, XXH3_64bits_withSeed(addresses.data(), addresses.size_bytes(), unloads)};
+  const Unwinder& unwinder = *unwinder_;
+  const std::span<void*> addresses = room.first(unwinder.addresses(room));
+  return {addresses, XXH3_64bits_withSeed(addresses.data(), addresses.size_bytes(), unloads),
+          unwinder};
 }
 
 NativeSite NativeStack::Resolve(std::span<void* const> addresses) {

@@ -25,6 +25,7 @@ class NativeStack {
   struct Capture {
     std::span<void*> addresses;
     uint64_t key = 0;  // Equal only for the same addresses in the same libraries.
+    const Unwinder& unwinder;
   };
 
   explicit NativeStack(bool host_is_python) : host_is_python_(host_is_python) {}
@@ -43,7 +44,7 @@ class NativeStack {
 
   const bool host_is_python_;
   std::atomic<bool> started_ = false;
-  std::atomic<Unwinder> unwinder_ = UnwindWithLibgcc;
+  std::atomic<const Unwinder*> unwinder_ = &kLibgcc;
   std::atomic<uint64_t> unloads_checked_ = 0;
   std::atomic<uint64_t> dlcloses_seen_ = 0;
 

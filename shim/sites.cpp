@@ -94,7 +94,7 @@ uint64_t Sites::ByUnwinding(const StackShapes::Stack& stack) {
   // Learning is slower than this, so a stack that has no shape is tried only once.
   const uint64_t attempt = HashOf(capture.key, reinterpret_cast<uintptr_t>(stack.words));
   if (shapes_.CanLearn(stack) && cache_.Find(attempt) == 0) {
-    const uint64_t key = shapes_.Learn(stack);
+    const uint64_t key = shapes_.Learn(stack, capture.unwinder);
     cache_.Add(key != 0 ? key : attempt, id);
   }
   return id;

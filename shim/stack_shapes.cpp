@@ -1,7 +1,5 @@
 #include "shim/stack_shapes.h"
 
-#include <unwind.h>
-
 #include <memory>
 #include <tuple>
 
@@ -22,7 +20,6 @@ constexpr bool kCallsPushAddresses = true;
 #else
 constexpr bool kCallsPushAddresses = false;
 #endif
-constexpr int kFramePointerRegister = 6;
 
 // Beyond these, stacks are unwound at every call.
 constexpr size_t kMostShapeBytes = 1 << 20;
@@ -31,26 +28,10 @@ constexpr int kMostShapesOfADepth = 16;
 // With room for our own frames, which a site leaves out.
 constexpr size_t kMostFramesInAShape = journal::kMaxStackDepth + 16;
 
-struct UnwoundFrame {
-  uintptr_t resumes_at;
-  uintptr_t stack_pointer;
-  uintptr_t frame_pointer;
-};
-
-std::vector<UnwoundFrame> UnwindWithRegisters() {
-  std::vector<UnwoundFrame> frames;
-  frames.reserve(kMostFramesInAShape);
+std::vector<UnwoundFrame> FramesBy(const Unwinder& unwinder) {
+  std::vector<UnwoundFrame> frames(kMostFramesInAShape);
   const LoaderUse use;
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* argument) {
-        auto& found = *static_cast<std::vector<UnwoundFrame>*>(argument);
-        const uintptr_t address = _Unwind_GetIP(context);
-        if (found.size() == kMostFramesInAShape || address == 0) return _URC_END_OF_STACK;
-        found.push_back(
-            {address, _Unwind_GetCFA(context), _Unwind_GetGR(context, kFramePointerRegister)});
-        return _URC_NO_REASON;
-      },
-      &frames);
+  frames.resize(unwinder.frames(frames));
   return frames;
 }
 
@@ -61,12 +42,13 @@ size_t BytesOf(const std::vector<uint32_t>& places) {
 }  // namespace
 
 // Empty if the stack was not made by calls alone, as under a signal handler.
-READS_ANY_STACK StackShapes::Places StackShapes::PlacesIn(const Stack& stack) {
+READS_ANY_STACK StackShapes::Places StackShapes::PlacesIn(const Stack& stack,
+                                                          const Unwinder& unwinder) {
   constexpr size_t kWord = sizeof(uintptr_t);
   const auto start = reinterpret_cast<uintptr_t>(stack.words);
   Places places;
   uintptr_t callees_frame_pointer = 0;
-  for (const UnwoundFrame& frame : UnwindWithRegisters()) {
+  for (const UnwoundFrame& frame : FramesBy(unwinder)) {
     if (places.returns.empty() && frame.stack_pointer <= start) continue;
     const size_t place = (frame.stack_pointer - start) / kWord - 1;
     if (place >= stack.depth / kWord || stack.words[place] != frame.resumes_at) return {};
@@ -102,8 +84,8 @@ bool StackShapes::CanLearn(const Stack& stack) const {
   return stack.depth != 0 && bytes_.load(std::memory_order_relaxed) < kMostShapeBytes;
 }
 
-uint64_t StackShapes::Learn(const Stack& stack) {
-  auto shape = std::make_unique<Shape>(Shape{stack.depth, PlacesIn(stack)});
+uint64_t StackShapes::Learn(const Stack& stack, const Unwinder& unwinder) {
+  auto shape = std::make_unique<Shape>(Shape{stack.depth, PlacesIn(stack, unwinder)});
   const auto& [returns, frame_pointers] = shape->places;
   if (returns.empty()) return 0;
   const size_t bytes = BytesOf(returns) + BytesOf(frame_pointers);

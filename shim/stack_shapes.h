@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "shim/unwinder.h"
+
 namespace hangsight::shim {
 
 // Recognises a native stack without unwinding it again. A shape says where a stack that was unwound
@@ -34,8 +36,9 @@ class StackShapes {
 
   bool CanLearn(const Stack& stack) const;
 
-  // Unwinds, slowly. Returns the key that Recognise will give, or zero if it will not.
-  uint64_t Learn(const Stack& stack);
+  // Returns the key that Recognise will give, or zero if it will not. Unwinders differ in how far
+  // they get, so this must be the one that found the site.
+  uint64_t Learn(const Stack& stack, const Unwinder& unwinder);
 
  private:
   // Indexes into Stack::words.
@@ -58,7 +61,7 @@ class StackShapes {
   std::atomic<const Shape*>& ListFor(const Stack& stack) const {
     return lists_[stack.depth % kLists];
   }
-  static Places PlacesIn(const Stack& stack);
+  static Places PlacesIn(const Stack& stack, const Unwinder& unwinder);
   static uint64_t KeyOf(const Stack& stack, const Shape& shape);
 
   mutable std::array<std::atomic<const Shape*>, kLists> lists_{};

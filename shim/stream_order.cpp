@@ -16,11 +16,15 @@ bool IsDefault(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
+// Orders wrap.
+bool Precedes(uint32_t one, uint32_t other) {
+  return static_cast<int32_t>(one - other) < 0;
+}
+
 bool Earlier(const journal::Dependency& a, const journal::Dependency& b) {
   if (a.communicator == 0 || b.communicator == 0) return a.communicator < b.communicator;
   if (a.communicator == b.communicator) return a.index < b.index;
-  // The order wraps.
-  return static_cast<int32_t>(a.order - b.order) < 0;
+  return Precedes(a.order, b.order);
 }
 
 void Add(journal::Dependencies& list, const journal::Dependency& added) {
@@ -46,10 +50,15 @@ StreamOrder::Key StreamOrder::Key::OfStream(CUstream stream) {
 
 StreamOrder::StreamOrder() : after_(kMaxHandles) {}
 
-void StreamOrder::Launched(Key stream, uint32_t communicator, uint64_t index) {
+void StreamOrder::Launched(Key stream, uint32_t communicator, uint64_t index, Instant now) {
   after_.Update(stream.handle, [&](journal::Dependencies& list) {
-    const uint32_t latest = std::max_element(list.begin(), list.end(), Earlier)->order;
-    Add(list, {communicator, latest + 1, index});
+    // The time orders launches on different streams, with no counter for threads to share.
+    journal::Dependency launch{communicator, static_cast<uint32_t>(now.count() >> 16), index};
+    for (const journal::Dependency& known : list) {
+      if (known.communicator != 0 && !Precedes(known.order, launch.order))
+        launch.order = known.order + 1;
+    }
+    Add(list, launch);
   });
   if (!has_launches()) has_launches_.store(true, std::memory_order_release);
 }

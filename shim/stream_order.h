@@ -30,7 +30,7 @@ class StreamOrder {
 
   journal::Dependencies Of(Key key) const { return after_.Find(key.handle); }
 
-  void Launched(Key stream, uint32_t communicator, uint64_t index);
+  void Launched(Key stream, uint32_t communicator, uint64_t index, Instant now);
   void Recorded(Key event, Key stream);
   void Awaited(Key stream, Key event);
   void Destroyed(Key key) { after_.Erase(key.handle); }

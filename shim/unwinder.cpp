@@ -23,11 +23,46 @@ namespace {
 
 constexpr const char* kLibrary = "libunwind.so.8";
 
-decltype(&unw_backtrace) backtrace = nullptr;
+// As DWARF numbers it on x86-64, which both unwinders follow.
+constexpr int kFramePointerRegister = 6;
+
+struct {
+  decltype(&unw_backtrace) backtrace;
+  int (*get_context)(unw_context_t*);
+  decltype(&unw_init_local) init_local;
+  decltype(&unw_step) step;
+  decltype(&unw_get_reg) get_register;
+} libunwind;
+
+template <typename Function>
+bool Import(void* library, const char* name, Function& to) {
+  to = reinterpret_cast<Function>(dlsym(library, name));
+  return to != nullptr;
+}
 
 size_t UnwindWithLibunwind(std::span<void*> addresses) {
-  return std::max(0, backtrace(addresses.data(), static_cast<int>(addresses.size())));
+  return std::max(0, libunwind.backtrace(addresses.data(), static_cast<int>(addresses.size())));
 }
+
+size_t StepWithLibunwind(std::span<UnwoundFrame> room) {
+  unw_context_t context;
+  unw_cursor_t cursor;
+  if (libunwind.get_context == nullptr || libunwind.get_context(&context) != 0 ||
+      libunwind.init_local(&cursor, &context) != 0) {
+    return 0;
+  }
+  const auto value_of = [&](int number) {
+    unw_word_t value = 0;
+    return libunwind.get_register(&cursor, number, &value) == 0 ? value : 0;
+  };
+  size_t count = 0;
+  while (count < room.size() && libunwind.step(&cursor) > 0 && value_of(UNW_REG_IP) != 0) {
+    room[count++] = {value_of(UNW_REG_IP), value_of(UNW_REG_SP), value_of(kFramePointerRegister)};
+  }
+  return count;
+}
+
+constexpr Unwinder kLibunwind{UnwindWithLibunwind, StepWithLibunwind};
 
 bool IsLoaded(const char* name) {
   return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
@@ -63,12 +98,12 @@ struct Setup {
 // after the host has closed and reused them. So it starts in a child that has our memory but its
 // own descriptors, and gets another way to read memory.
 bool StartWithoutPipe(void* library) {
-  Setup setup{
-      reinterpret_cast<decltype(Setup::accessors)>(dlsym(library, SYMBOL(unw_get_accessors))),
-      reinterpret_cast<decltype(Setup::set_caching_policy)>(
-          dlsym(library, SYMBOL(unw_set_caching_policy))),
-      static_cast<unw_addr_space_t*>(dlsym(library, SYMBOL(unw_local_addr_space)))};
-  if (!setup.accessors || !setup.set_caching_policy || !setup.space) return false;
+  Setup setup{};
+  if (!Import(library, SYMBOL(unw_get_accessors), setup.accessors) ||
+      !Import(library, SYMBOL(unw_set_caching_policy), setup.set_caching_policy) ||
+      !Import(library, SYMBOL(unw_local_addr_space), setup.space)) {
+    return false;
+  }
   const auto start = [](void* argument) {
     auto& with = *static_cast<Setup*>(argument);
     with.set_caching_policy(*with.space, UNW_CACHE_GLOBAL);
@@ -83,7 +118,7 @@ bool StartWithoutPipe(void* library) {
   return setup.done;
 }
 
-Unwinder Load(bool host_is_python) {
+const Unwinder* Load(bool host_is_python) {
   // Libraries are shared by name. A Python from conda that has yet to load its own liblzma would
   // get the system's, which libunwind needs.
   if (host_is_python && !IsLoaded("liblzma.so.5")) return nullptr;
@@ -93,29 +128,44 @@ Unwinder Load(bool host_is_python) {
   // Globally, its _Unwind_* functions would displace those that exceptions rely on.
   void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr || (!hosts_own && !StartWithoutPipe(library))) return nullptr;
-  backtrace = reinterpret_cast<decltype(backtrace)>(dlsym(library, "unw_backtrace"));
-  return backtrace != nullptr ? UnwindWithLibunwind : nullptr;
+  Import(library, SYMBOL(UNW_ARCH_OBJ(getcontext)), libunwind.get_context);
+  const bool whole = Import(library, "unw_backtrace", libunwind.backtrace) &&
+                     Import(library, SYMBOL(unw_init_local), libunwind.init_local) &&
+                     Import(library, SYMBOL(unw_step), libunwind.step) &&
+                     Import(library, SYMBOL(unw_get_reg), libunwind.get_register);
+  return whole ? &kLibunwind : nullptr;
 }
 
-}  // namespace
+void DescribeFrame(_Unwind_Context* context, void*& address) {
+  address = reinterpret_cast<void*>(_Unwind_GetIP(context));
+}
 
-size_t UnwindWithLibgcc(std::span<void*> addresses) {
-  std::span<void*> rest = addresses;
+void DescribeFrame(_Unwind_Context* context, UnwoundFrame& frame) {
+  frame = {_Unwind_GetIP(context), _Unwind_GetCFA(context),
+           _Unwind_GetGR(context, kFramePointerRegister)};
+}
+
+template <typename Entry>
+size_t UnwindWithLibgcc(std::span<Entry> entries) {
+  std::span<Entry> rest = entries;
   _Unwind_Backtrace(
       [](_Unwind_Context* context, void* argument) {
-        auto& room = *static_cast<std::span<void*>*>(argument);
-        const uintptr_t address = _Unwind_GetIP(context);
-        if (room.empty() || address == 0) return _URC_END_OF_STACK;
-        room[0] = reinterpret_cast<void*>(address);
+        auto& room = *static_cast<std::span<Entry>*>(argument);
+        if (room.empty() || _Unwind_GetIP(context) == 0) return _URC_END_OF_STACK;
+        DescribeFrame(context, room[0]);
         room = room.subspan(1);
         return _URC_NO_REASON;
       },
       &rest);
-  return addresses.size() - rest.size();
+  return entries.size() - rest.size();
 }
 
-Unwinder LoadLibunwind(bool host_is_python) {
-  const Unwinder unwinder = Load(host_is_python);
+}  // namespace
+
+constinit const Unwinder kLibgcc{UnwindWithLibgcc<void*>, UnwindWithLibgcc<UnwoundFrame>};
+
+const Unwinder* LoadLibunwind(bool host_is_python) {
+  const Unwinder* unwinder = Load(host_is_python);
   // The host must not find our error there.
   dlerror();
   return unwinder;

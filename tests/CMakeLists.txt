@@ -14,10 +14,11 @@ add_executable(unit_tests
 target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp
   unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp unit/rank_set_test.cpp)
-target_sources(unit_tests PRIVATE unit/call_clock_test.cpp unit/handle_table_test.cpp)
+target_sources(unit_tests PRIVATE unit/call_clock_test.cpp unit/handle_table_test.cpp
+  unit/stream_order_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/rhythm_test.cpp unit/time_log_test.cpp unit/timing_advice_test.cpp unit/advice_test.cpp)
-target_link_libraries(unit_tests PRIVATE hangsight_watcher GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE hangsight_watcher simulated_jobs GTest::gtest_main)
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_compile_options(unit_tests PRIVATE -O0)
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -9,6 +9,27 @@
 #include <csignal>
 #include <cstdint>
 
+// Each calls a function. One has a frame pointer but no unwind table, and one a table that is
+// wrong.
+extern "C" void WithoutTable(void (*)());
+extern "C" void WithWrongTable(void (*)(), long garbage);
+asm(R"(
+.text
+WithoutTable:
+  push %rbp
+  mov %rsp, %rbp
+  call *%rdi
+  pop %rbp
+  ret
+WithWrongTable:
+  .cfi_startproc
+  push %rsi
+  call *%rdi
+  pop %rsi
+  ret
+  .cfi_endproc
+)");
+
 namespace alike {
 
 ncclComm_t comm = nullptr;
@@ -36,6 +57,17 @@ template <size_t kBytes, int kNumber>
   returns = returns + 1;
 }
 
+template <int kNumber>
+[[gnu::noinline]] void Untabled() {
+  WithoutTable(Reduce);
+  returns = returns + kNumber;
+}
+
+[[gnu::noinline]] void Misdescribed() {
+  WithWrongTable(Reduce, 4242);
+  returns = returns + 1;
+}
+
 [[gnu::noinline]] void InHandler() {
   static_cast<void>(std::signal(SIGUSR1, [](int) { Reduce(); }));
   static_cast<void>(std::raise(SIGUSR1));
@@ -57,7 +89,8 @@ int main() {
   using namespace alike;
   ncclCommInitAll(&comm, 1, nullptr);
   level = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - 8192;
-  constexpr std::array kWays = {Way<1024, 1>, Way<16, 2>, Way<16, 3>, InHandler, OnFiber};
+  constexpr std::array kWays = {Way<1024, 1>, Way<16, 2>,  Way<16, 3>,  InHandler,
+                                OnFiber,      Untabled<1>, Untabled<2>, Misdescribed};
   for (volatile size_t turn = 0; turn < 2 * kWays.size(); turn = turn + 1) {
     kWays[turn % kWays.size()]();
   }

@@ -111,7 +111,7 @@ void JournalWriter::Return(const Step& step, Observer::Marks marks, Instant now)
     Member& member = members_.at(step.communicator);
     member.unfinished.push_back(
         {marks, member.calls - step.calls.size() + 1, member.calls, order_.Of(StreamOf(step))});
-    order_.Launched(StreamOf(step), member.info.serial, member.calls);
+    order_.Launched(StreamOf(step), member.info.serial, member.calls, now);
     member.slot->returned = member.slot->marked = member.calls;
   } else if (step.kind == Step::kDestroy) {
     Member& member = members_.at(step.communicator);

@@ -267,8 +267,8 @@ def test_native_stacks_that_look_alike_are_told_apart(product, new_job, probe):
     job = new_job()
     settings = {"LD_PRELOAD": probe.library, "LD_LIBRARY_PATH": product.empty_path, "RANK": 0}
     job.start(job.hosts[0], [product.build / "tests/alike_stacks"], **settings)
-    ids = [site["id"] for site in probe.await_sites(10)]
-    assert [ids.index(each) for each in ids] == [0, 1, 2, 3, 4] * 2
+    ids = [site["id"] for site in probe.await_sites(16)]
+    assert [ids.index(each) for each in ids] == [*range(8)] * 2
 
 
 @pytest.mark.not_under("tsan", reason="the shim then does without libunwind")

@@ -14,15 +14,16 @@ struct Processor {
   Instant Read() {
     const auto read_clock = [this] {
       ++clock_readings;
-      now += 15ns + std::exchange(held_up, {});
-      return std::exchange(now, now + 15ns);
+      now += 15ns + std::exchange(held_before, {});
+      return std::exchange(now, now + 15ns + std::exchange(held_after, {}));
     };
     return clock.Read([this] { return now.count() * 5 / 2 + skew; }, read_clock);
   }
 
   CallClock clock;
   Instant now = 1000s;
-  Duration held_up{};
+  Duration held_before{};
+  Duration held_after{};
   uint64_t skew = 777;
   int clock_readings = 0;
 };
@@ -44,11 +45,13 @@ TEST(CallClock, NeverRunsAheadOrBackwardsWhenTheThreadIsHeldUp) {
   Instant last{};
   for (int call = 0; call < 10000; ++call) {
     processor.now += Duration(random() % 60000);
-    if (random() % 8 == 0) processor.held_up = Duration(random() % 5000000);
+    if (random() % 8 == 0) processor.held_before = Duration(random() % 5000000);
+    if (random() % 8 == 0) processor.held_after = Duration(random() % 5000000);
+    const Instant called_at = processor.now;
     const Instant time = processor.Read();
     ASSERT_LE(time, processor.now);
     ASSERT_GE(time, std::exchange(last, time));
-    ASSERT_LT(processor.now - time, 110us);
+    ASSERT_LT(called_at - time, 110us);
   }
 }
 
