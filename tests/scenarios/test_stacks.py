@@ -120,7 +120,9 @@ def test_python_frames_are_read_while_a_thread_spins_with_the_gil(
 
     inspection = probe.await_inspection(lambda seen: still_threads(seen) == expected)
     assert "native frames (no ptrace rights" in inspection["unavailable"]
-    assert len(inspection["threads"]) == len(os.listdir(f"/proc/{job.processes[0].pid}/task"))
+    shims = {"hangsight-link", "hangsight-gpu"} & job.thread_names()
+    threads = len(os.listdir(f"/proc/{job.processes[0].pid}/task"))
+    assert len(inspection["threads"]) == threads - len(shims)
 
 
 def test_waiting_for_input_is_told_from_sleeping(launch, probe):

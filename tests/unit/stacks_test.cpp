@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "stacks/activity.h"
@@ -101,6 +102,22 @@ TEST_F(InspectorTest, SampleDoesNotOutliveItsWait) {
   EXPECT_TRUE(Inspect(start_));
   inspector_.PassOver(1, 8);
   EXPECT_FALSE(Inspect(start_));
+}
+
+TEST_F(InspectorTest, LeavesOutTheShimsThreads) {
+  std::promise<void> end;
+  const std::shared_future<void> ended = end.get_future();
+  std::array threads = {std::thread([ended] { ended.wait(); }),
+                        std::thread([ended] { ended.wait(); })};
+  pthread_setname_np(threads[0].native_handle(), "hangsight-link");
+  pthread_setname_np(threads[1].native_handle(), "hangsight-user");
+  const pb::Inspection inspection = AwaitSample();
+  end.set_value();
+  for (std::thread& thread : threads) thread.join();
+  std::set<std::string> names;
+  for (const ThreadStack& thread : inspection.threads()) names.insert(thread.name());
+  EXPECT_FALSE(names.contains("hangsight-link"));
+  EXPECT_TRUE(names.contains("hangsight-user"));
 }
 
 TEST_F(InspectorTest, SaysSoIfThereIsNoMemoryToRead) {

@@ -3,6 +3,7 @@
 #include <system_error>
 #include <thread>
 
+#include "hangsight/thread_names.h"
 #include "stacks/activity.h"
 #include "stacks/python_threads.h"
 #include "stacks/stack_unwinder.h"
@@ -94,11 +95,13 @@ class Sampler {
     }
   }
 
-  // Returns false if the thread has ended.
+  // Returns false if the thread has ended, or is of no interest.
   bool LookAt(int id, WatchedThread& thread, bool again) {
     const std::string path = procfs::ThreadPath(target_.pid, id);
     const auto stat = procfs::ReadStat(path);
     if (!stat || stat->exiting) return false;
+    // These could pass for the program's, when caught at work.
+    if (IsShimThread(stat->name) && id != target_.pid) return false;
     thread.name = stat->name;
     const auto position = procfs::ReadFile(path + "/syscall");
     if (!position) thread.blocked_error = errno;

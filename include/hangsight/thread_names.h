@@ -1,0 +1,16 @@
+// The names of the threads that the shim adds to a process.
+#pragma once
+
+#include <string_view>
+
+namespace hangsight {
+
+inline constexpr const char* kLinkThread = "hangsight-link";
+inline constexpr const char* kPollerThread = "hangsight-gpu";
+inline constexpr const char* kPrinterThread = "hangsight-print";
+
+inline bool IsShimThread(std::string_view name) {
+  return name == kLinkThread || name == kPollerThread || name == kPrinterThread;
+}
+
+}  // namespace hangsight
