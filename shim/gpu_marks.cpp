@@ -58,13 +58,14 @@ void GpuMarks::Open(CUstream stream, bool exact, bool replay, const journal::Dep
   const uint64_t position = closed_.load(std::memory_order_relaxed);
   const uint64_t finished = finished_.load(std::memory_order_acquire);
   if (position - finished == kCapacity) return;
-  ring_.resize(kCapacity);
-  Mark& mark = At(position);
-  if (position - recycled_ == kCapacity) {
-    ++recycled_;  // The ring came round to the oldest spare events.
-  } else if (mark.begin == nullptr && mark.end == nullptr && recycled_ < finished) {
-    mark = std::exchange(At(recycled_++), Mark());
+  if (ring_.empty()) {
+    pool_.reserve(kCapacity);
+    ring_.resize(kCapacity);
   }
+  if (placed_ == position) {
+    ring_[placed_++ % kCapacity] = recycled_ < finished ? &At(recycled_++) : &pool_.emplace_back();
+  }
+  Mark& mark = At(position);
   open_ = true;
   open_stream_ = stream;
   mark.behind = behind;
@@ -92,7 +93,7 @@ bool GpuMarks::Poll() {
   if (finished_ == closed_ || frozen_) return false;
   const std::lock_guard lock(poll_mutex_);
   if (context_ != nullptr) Advance();
-  return finished_ != closed_;
+  return true;
 }
 
 void GpuMarks::Advance() {
@@ -152,16 +153,17 @@ void GpuMarks::Release() {
   if (context_ != nullptr) {
     Advance();
     if (ContextLives()) {
-      for (const Mark& mark : ring_) {
+      for (const Mark& mark : pool_) {
         if (mark.begin != nullptr) driver_->event_destroy(mark.begin);
         if (mark.end != nullptr) driver_->event_destroy(mark.end);
       }
     }
   }
-  ring_ = std::vector<Mark>();
+  pool_ = std::vector<Mark>();
+  ring_ = std::vector<Mark*>();
   context_ = nullptr;
   open_ = false;
-  recycled_ = finished_ = closed_.load();
+  placed_ = recycled_ = finished_ = closed_.load();
   progress_ = {};
 }
 

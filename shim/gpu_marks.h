@@ -34,7 +34,7 @@ class GpuMarks {
   void Freeze() { frozen_ = true; }
   void Thaw() { frozen_ = abandoned_.load(); }
 
-  // Publishes the GPU's progress. Returns whether any launch is still unfinished.
+  // Publishes the GPU's progress. Returns whether there was any launch to ask about.
   bool Poll();
 
   void Release();
@@ -56,7 +56,7 @@ class GpuMarks {
   // When the host is further ahead than this, its newest launches go unmarked.
   static constexpr size_t kCapacity = 2048;
 
-  Mark& At(uint64_t position) { return ring_[position % kCapacity]; }
+  Mark& At(uint64_t position) { return *ring_[position % kCapacity]; }
   bool Record(CUevent& event);
   std::optional<bool> IsCapturing(CUstream stream) const;
   bool ContextLives() const;
@@ -68,11 +68,14 @@ class GpuMarks {
   unsigned long long context_id_ = 0;
   int device_ = -1;
   bool mark_begin_ = false;
-  std::vector<Mark> ring_;
+  // It grows in place, so memory is touched only for as many launches as were ever in flight.
+  std::vector<Mark> pool_;
+  std::vector<Mark*> ring_;
 
   // Marks in [recycled_, finished_) have events to spare; those in [finished_, closed_) are
   // pending.
   uint64_t recycled_ = 0;
+  uint64_t placed_ = 0;  // The positions before it have been given a mark.
   std::atomic<uint64_t> finished_ = 0;
   std::atomic<uint64_t> closed_ = 0;
   std::atomic<bool> frozen_ = false;

@@ -16,6 +16,9 @@ class MarkPoller {
   // Returns true the first time.
   bool Start();
 
+  // Ends a doze.
+  void Wake();
+
   // Asks for a last look, so that finished work is known to be finished, and waits briefly for it.
   void Stop();
 
@@ -28,6 +31,7 @@ class MarkPoller {
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopping_ = false;
+  bool woken_ = false;
 };
 
 }  // namespace hangsight::shim

@@ -15,7 +15,7 @@ void Printer::Afterwards(std::function<void()> then) {
   constexpr size_t kMostJobs = 256;
   std::unique_lock lock(mutex_);
   try {
-    if (!started_) StartThread("hangsight-print", [this] { Work(); });
+    if (!started_) StartThread(kPrinterThread, [this] { Work(); });
     started_ = true;
   } catch (const std::system_error&) {
     lock.unlock();

@@ -13,19 +13,20 @@ constexpr size_t kClosedKept = 256;
 Communicator* Registry::Add(journal::CommunicatorInfo info, uint32_t blind_spots) {
   const std::lock_guard lock(mutex_);
   const uint32_t used = journal_.communicators_used;
-  Communicator* communicator = nullptr;
+  size_t slot = used;
   if (used < slots_.size() && closed_.size() <= kClosedKept) {
-    communicator = slots_[used] = new Communicator(journal_, order_, journal_.communicators[used]);
+    slots_[used] = new Communicator(journal_, order_, journal_.communicators[used]);
     journal_.communicators_used.store(used + 1, std::memory_order_release);
   } else if (!closed_.empty()) {
-    communicator = closed_.front();
+    slot = closed_.front();
     closed_.pop_front();
   } else {
     return nullptr;
   }
   info.serial = ++serial_;
-  communicator->BeginInit(info, blind_spots);
-  return communicator;
+  slots_[slot]->BeginInit(info, blind_spots);
+  open_[slot] = true;
+  return slots_[slot];
 }
 
 void Registry::Bind(Communicator& communicator, ncclComm_t handle) {
@@ -41,7 +42,8 @@ void Registry::Remove(Communicator& communicator) {
   if (!communicator.Close()) return;
   const std::lock_guard lock(mutex_);
   by_handle_.erase(communicator.handle.exchange(nullptr));
-  closed_.push_back(&communicator);
+  closed_.push_back(std::find(slots_.begin(), slots_.end(), &communicator) - slots_.begin());
+  open_[closed_.back()] = false;
 }
 
 size_t Registry::RingOf(int device) {

@@ -40,6 +40,15 @@ class Registry {
     for (uint32_t slot = 0; slot < used; ++slot) visit(*slots_[slot]);
   }
 
+  // It may close during the visit.
+  template <typename Visit>
+  void ForEachOpen(Visit visit) {
+    const uint32_t used = journal_.communicators_used.load(std::memory_order_acquire);
+    for (uint32_t slot = 0; slot < used; ++slot) {
+      if (open_[slot].load(std::memory_order_acquire)) visit(*slots_[slot]);
+    }
+  }
+
  private:
   using Set = std::array<std::atomic<Communicator*>, 4>;
 
@@ -55,12 +64,13 @@ class Registry {
   StreamOrder& order_;
   std::array<Set, 1 << kCacheBits> cache_{};
   std::array<Communicator*, journal::kCommunicators> slots_{};
+  std::array<std::atomic<bool>, journal::kCommunicators> open_{};
 
   std::mutex mutex_;
   uint32_t serial_ = 0;
   std::unordered_map<ncclComm_t, Communicator*> by_handle_;
-  std::deque<Communicator*> closed_;
-  std::vector<int> devices_;  // In the order of their first use.
+  std::deque<size_t> closed_;  // Slots.
+  std::vector<int> devices_;   // In the order of their first use.
 };
 
 }  // namespace hangsight::shim

@@ -80,7 +80,7 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
       watcher(socket_name, std::move(command), std::move(file)),
       registry(memory, stream_order),
       creations(*this),
-      orders(settings.action, memory, registry),
+      orders(settings.action, memory, registry, poller_),
       poller_(registry) {}
 
 void Shim::Create() {
@@ -121,7 +121,7 @@ void Shim::Create() {
   current_ = shim;
 
   shim->watcher.TryAttach();
-  StartThread("hangsight-link", [] { WithShim([](Shim& on) { on.watcher.Serve(on.orders); }); });
+  StartThread(kLinkThread, [] { WithShim([](Shim& on) { on.watcher.Serve(on.orders); }); });
 }
 
 Shim* Shim::Activate() noexcept {

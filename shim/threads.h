@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "hangsight/clock.h"
+#include "hangsight/thread_names.h"
 
 namespace hangsight::shim {
 

@@ -169,6 +169,8 @@ void WatcherLink::Obey(std::string_view packet, Orders& orders) {
     orders.Fail(fail->communicator, packet.substr(sizeof *fail));
   } else if (const auto stop = control::HeadOf<control::Stop>(packet)) {
     orders.Stop(stop->status);
+  } else if (control::HeadOf<control::Wake>(packet)) {
+    orders.Wake();
   }
 }
 

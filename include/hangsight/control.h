@@ -33,7 +33,8 @@ enum class Type : uint32_t {
   kMemory,
   kFlush,
   kFail,
-  kStop
+  kStop,
+  kWake
 };
 
 // Shim to watcher, with the journal and, where the kernel has them, a pidfd.
@@ -85,6 +86,11 @@ struct Fail {
 struct Stop {
   Type type = Type::kStop;
   int32_t status = 0;
+};
+
+// Watcher to shim: launches have begun again, so look at their marks.
+struct Wake {
+  Type type = Type::kWake;
 };
 
 // The message that a packet begins with, if it is of that type.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "net/link.h"
+#include "watcher/stamps.h"
 
 namespace hangsight::sim {
 namespace {
@@ -113,8 +114,9 @@ void WatcherProcess::ScheduleTick(Duration delay) {
 
 void WatcherProcess::Tick() {
   const Instant now = Now();
-  ScheduleTick(pace_.NextTick(now) + random_.UpTo(2ms));
   Refresh();
+  pace_.OnStir(LastStir(logs_));
+  ScheduleTick(pace_.NextTick(roles_.holds_finding(), now) + random_.UpTo(2ms));
   membership_.Tick(now);
   roles_.Tick(now);
   NoteLeader();
@@ -128,7 +130,7 @@ void WatcherProcess::Tick() {
 
 void WatcherProcess::Refresh() {
   for (ProcessLog& log : logs_) log.Read(Now());
-  for (const Contact& contact : stamps_.NewIn(logs_)) Learn(contact);
+  for (const Contact& contact : TakeStamps(logs_)) Learn(contact);
 }
 
 void WatcherProcess::ShareContacts() {

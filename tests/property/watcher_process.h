@@ -7,7 +7,6 @@
 #include "property/network.h"
 #include "watcher/pace.h"
 #include "watcher/roles.h"
-#include "watcher/stamps.h"
 
 namespace hangsight::sim {
 
@@ -103,7 +102,6 @@ class WatcherProcess : private Membership::Network {
   Membership membership_;
   Roles roles_;
   Pace pace_;
-  Stamps stamps_;
 
   std::map<int, Shim*> shims_;  // By rank, until it hears that they have left.
   std::vector<Listener*> listeners_;

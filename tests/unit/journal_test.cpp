@@ -2,11 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <random>
 
 #include "unit/scene.h"
 #include "watcher/digester.h"
 #include "watcher/ledger.h"
+#include "watcher/pace.h"
+#include "watcher/suspicion.h"
 
 namespace hangsight {
 namespace {
@@ -24,14 +27,25 @@ class Rank {
     for (int i = 0; i < times; ++i) {
       auto& [seq, hash] = sequences_[LaneOf(call)];
       hash += HashCall(call, ++seq);
-      journal->records.Append(
-          {.signature = call, .index = ++index_, .seq = seq, .hash = hash, .communicator = 1},
-          ring);
+      journal->records.Append({.signature = call,
+                               .time = now,
+                               .index = ++index_,
+                               .seq = seq,
+                               .hash = hash,
+                               .communicator = 1},
+                              ring);
     }
     slot().returned = slot().marked = index_;
   }
 
-  void FinishAll() { slot().gpu.Store({.finished = index_, .reached = index_}); }
+  void FinishAll() { slot().gpu.Store({.finished = index_, .reached = index_, .changed_at = now}); }
+
+  void SetState(journal::State state) {
+    journal::CommunicatorInfo info = *slot().info.Load();
+    info.state = state;
+    info.state_since = now;
+    slot().info.Store(info);
+  }
 
   pb::Process Read(const FocusMap& focus = {}) {
     logs.front().Read(now += 40ms);
@@ -45,6 +59,19 @@ class Rank {
     return digester_.Next(logs, now).value_or(pb::Digest());
   }
 
+  // Those that are sent in that time, while it does `each_tick`.
+  std::vector<pb::Digest> DigestsOver(
+      Duration time, const std::function<void()>& each_tick = [] {}) {
+    std::vector<pb::Digest> digests;
+    for (const Instant end = now + time; now < end;) {
+      each_tick();
+      if (pb::Digest digest = Digest(); digest.ByteSizeLong() > 0) digests.push_back(digest);
+    }
+    return digests;
+  }
+
+  bool rests() const { return logs.front().awake().empty(); }
+  Digester& digester() { return digester_; }
   journal::Communicator& slot() { return journal->communicators[0]; }
 
   const std::shared_ptr<journal::Journal> journal = std::make_shared<journal::Journal>();
@@ -129,12 +156,173 @@ TEST(Journal, RandomContentsAreReadWithinBounds) {
   }
 }
 
-TEST(Digest, DoesNotGrowWithTheCallRate) {
-  Rank rank;
-  rank.Digest();
-  rank.Call(AllReduce(), 30000);
+bool ShowsCall(const std::vector<pb::Digest>& digests, uint64_t seq) {
+  return std::any_of(digests.begin(), digests.end(), [seq](const pb::Digest& digest) {
+    if (digest.checkpoints().empty()) return false;
+    const auto& seqs = digest.checkpoints(0).seqs();
+    return std::count(seqs.begin(), seqs.end(), seq) > 0;
+  });
+}
+
+// One that has made a call, long ago.
+void Settle(Rank& rank) {
+  rank.SetState(journal::State::kReady);
+  rank.Call(AllReduce());
   rank.FinishAll();
-  EXPECT_LE(rank.Digest().checkpoints(0).seqs_size(), 11);
+  rank.DigestsOver(5s);
+  ASSERT_TRUE(rank.rests());
+}
+
+TEST(Digest, DoesNotGrowWithTheCallRate) {
+  for (const int calls_per_tick : {4, 4000}) {
+    Rank rank;
+    Settle(rank);
+    const auto digests = rank.DigestsOver(1s, [&] {
+      rank.Call(AllReduce(), calls_per_tick);
+      rank.FinishAll();
+    });
+    EXPECT_EQ(digests.size(), 5U);
+    for (const pb::Digest& digest : digests) EXPECT_LE(digest.checkpoints(0).seqs_size(), 2);
+  }
+}
+
+TEST(Digest, ShowsACallThatHoldsItsRankUpBeforeTheRoutineOneIsDue) {
+  for (const bool marked : {true, false}) {
+    Rank rank;
+    Settle(rank);
+    rank.Call(AllReduce(), 9);
+    rank.FinishAll();
+    ASSERT_TRUE(ShowsCall({rank.Digest()}, 8));
+    rank.Call(AllReduce(), marked ? 100 : 3);
+    if (!marked) rank.slot().marked = 10;
+    EXPECT_TRUE(ShowsCall(rank.DigestsOver(80ms), 11)) << marked;
+  }
+}
+
+TEST(Digest, ShowsANewWaitAtOnceAfterAPull) {
+  for (const bool pulled : {true, false}) {
+    Rank rank;
+    Settle(rank);
+    rank.Call(AllReduce());
+    rank.FinishAll();
+    rank.Digest();
+    if (pulled) rank.digester().OnPull(rank.now);
+    rank.Call(AllReduce());
+    EXPECT_EQ(rank.Digest().has_waiting(), pulled);
+  }
+}
+
+TEST(Digest, TellsTheLeaderOfALeavingAndOfItsUndoing) {
+  Rank leaves(0), waits(1);
+  Settle(leaves);
+  Settle(waits);
+  Suspicion suspicion;
+  Instant now = 10s;
+  const auto troubled_after = [&](journal::State state) {
+    leaves.SetState(state);
+    const pb::Digest digest = leaves.Digest();
+    EXPECT_FALSE(digest.has_left());
+    suspicion.OnDigest(0, digest, now);
+    return suspicion.PullDue(Suspicion::Interest::kNone, now += 10s);
+  };
+  waits.Call(AllReduce());
+  suspicion.OnDigest(1, waits.Digest(), now);
+  EXPECT_TRUE(troubled_after(journal::State::kDestroying));
+  suspicion.BeginPull(now);
+  EXPECT_FALSE(troubled_after(journal::State::kReady));
+}
+
+TEST(Rest, EndsWithACallOrAnyChangeInTheSlot) {
+  Rank rank;
+  Settle(rank);
+  rank.Call(AllReduce());
+  EXPECT_TRUE(ShowsCall({rank.Digest()}, 2));
+  Settle(rank);
+  rank.slot().in_abort = 1;
+  EXPECT_TRUE(rank.Read().members(0).in_abort());
+  rank.DigestsOver(5s);
+  rank.SetState(journal::State::kDestroyed);
+  EXPECT_EQ(rank.Digest().more_left().communicators_size(), 1);
+}
+
+TEST(Rest, IsNotForAWaitOrForUnseenWork) {
+  Rank waits, blind;
+  Settle(waits);
+  Settle(blind);
+  waits.Call(AllReduce());
+  blind.slot().blind_spots = journal::kCaptured;
+  for (Rank* rank : {&waits, &blind}) {
+    rank->DigestsOver(30s);
+    EXPECT_FALSE(rank->rests());
+  }
+}
+
+TEST(Rest, ComesAfterAnAbortOnceItsWaitNoLongerCounts) {
+  Rank rank;
+  Settle(rank);
+  rank.Call(AllReduce());
+  rank.SetState(journal::State::kAborted);
+  rank.DigestsOver(14s);
+  EXPECT_FALSE(rank.rests());
+  const auto digests = rank.DigestsOver(6s);
+  EXPECT_TRUE(rank.rests());
+  ASSERT_EQ(digests.size(), 1U);
+  EXPECT_TRUE(digests[0].has_waiting() && digests[0].waiting().communicators().empty());
+  EXPECT_FALSE(digests[0].has_fewer_left());
+}
+
+TEST(Rest, HidesNothingFromANewLeader) {
+  Rank rank;
+  Settle(rank);
+  rank.SetState(journal::State::kDestroyed);
+  rank.DigestsOver(5s);
+  ASSERT_TRUE(rank.rests());
+  rank.digester().StartOver(rank.logs);
+  const pb::Digest digest = rank.Digest();
+  EXPECT_TRUE(ShowsCall({digest}, 1));
+  EXPECT_EQ(digest.left().communicators_size(), 1);
+}
+
+TEST(Rest, EndsWhenTheProcessLeavesOrItsJournalIsDamaged) {
+  Rank leaves, damaged;
+  Settle(leaves);
+  Settle(damaged);
+  leaves.logs.front().Depart({}, leaves.now);
+  EXPECT_EQ(leaves.Digest().more_left().communicators_size(), 1);
+  damaged.journal->records.counts[0].reserved = 0;
+  EXPECT_EQ(damaged.Read().members(0).blind_spots(), journal::kHistoryOverrun);
+}
+
+TEST(Doze, ShimIsWokenOnlyByTheFirstLaunchAfterALull) {
+  Rank rank;
+  ProcessLog& log = rank.logs.front();
+  const auto wakes_after = [&](Duration lull) {
+    rank.now += lull;
+    rank.Read();
+    EXPECT_FALSE(log.TakeEndOfLull());
+    rank.Call(AllReduce());
+    rank.Read();
+    return log.TakeEndOfLull();
+  };
+  EXPECT_TRUE(wakes_after(0s));
+  EXPECT_FALSE(wakes_after(1s));
+  EXPECT_TRUE(wakes_after(kDozeAfter));
+  EXPECT_FALSE(wakes_after(0s));
+}
+
+TEST(Doze, WatcherSlowsDownUntilAJournalStirs) {
+  Rank rank;
+  Pace pace(rank.now);
+  const auto tick = [&] {
+    rank.Read();
+    pace.OnStir(LastStir(rank.logs));
+    return pace.NextTick(/*holding=*/false, rank.now);
+  };
+  EXPECT_EQ(tick(), 40ms);
+  rank.now += kDozeAfter;
+  EXPECT_EQ(tick(), 100ms);
+  rank.Call(AllReduce());
+  EXPECT_EQ(tick(), 40ms);
 }
 
 TEST(Digest, IsEmptyOnceTheJobIsIdle) {
@@ -158,7 +346,9 @@ TEST(Ledger, FindsEachMismatchOnceThoughRanksReportAtDifferentCalls) {
       ranks[turn].Call(AllReduce(turn == 1 && (seq == 3001 || seq == 12001) ? 9 : 8));
     }
     ranks[turn].FinishAll();
-    if (auto conflict = ledger.Record(ranks[turn].Digest().checkpoints(0), 0s)) {
+    const pb::Digest digest = ranks[turn].Digest();
+    if (digest.checkpoints().empty()) continue;
+    if (auto conflict = ledger.Record(digest.checkpoints(0), 0s)) {
       conflicts.push_back(conflict->calls);
     }
   }

@@ -6,6 +6,7 @@
 #include "hangsight/dither.h"
 #include "report/text.h"
 #include "watcher/crowd.h"
+#include "watcher/stamps.h"
 
 namespace hangsight::fleet {
 namespace {
@@ -95,11 +96,12 @@ void Node::ScheduleTick(Duration delay) {
 
 void Node::Tick() {
   const Instant now = Now();
-  Duration delay = Dithered(pace_.NextTick(now), now);
+  Refresh(now);
+  pace_.OnStir(LastStir(logs_));
+  Duration delay = Dithered(pace_.NextTick(roles_.holds_finding(), now), now);
   // Thousands of followers cannot share a core at their usual pace. This one sends as much.
   if (!leads()) delay = std::max(delay, DigestInterval(mesh_.membership().crowd()) / 2 + 1ms);
   ScheduleTick(delay);
-  Refresh(now);
   mesh_.Tick(now);
   roles_.Tick(now);
   if (auto timing = timekeeper_.Next(logs_, now)) roles_.SendTiming(std::move(*timing));
@@ -117,7 +119,7 @@ void Node::Tick() {
 void Node::Refresh(Instant now) {
   for (PlayedRank& rank : ranks_) rank.CatchUp(now);
   for (ProcessLog& log : logs_) log.Read(now);
-  for (const Contact& contact : stamps_.NewIn(logs_)) mesh_.Learn(contact);
+  for (const Contact& contact : TakeStamps(logs_)) mesh_.Learn(contact);
 }
 
 void Node::Kill() {

@@ -6,7 +6,6 @@
 #include "watcher/mesh.h"
 #include "watcher/pace.h"
 #include "watcher/roles.h"
-#include "watcher/stamps.h"
 #include "watcher/timekeeper.h"
 
 namespace hangsight::fleet {
@@ -51,7 +50,6 @@ class Node {
   Roles roles_;
   Timekeeper timekeeper_;
   Pace pace_{Now()};
-  Stamps stamps_;
   Subscription listener_;
   Subscription tick_;
   Subscription death_;

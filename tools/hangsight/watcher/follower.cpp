@@ -139,6 +139,7 @@ void Follower::Tick(Instant now) {
 }
 
 void Follower::OnPull(const pb::Pull& pull, Instant now) {
+  digester_.OnPull(now);
   FocusMap focus;
   for (const pb::Focus& calls : pull.focus()) {
     focus[Channel::Of(calls.channel())].push_back({calls.first(), calls.last()});

@@ -12,6 +12,9 @@ constexpr uint64_t kRecentCalls = 8;
 constexpr uint64_t kRecentUnmarkedCalls = 64;
 constexpr uint64_t kMaxLaunchCalls = 256;
 
+// Longer than the shim's looks at its GPU are apart, and well short of the time that proof takes.
+constexpr Duration kHeldAfter = std::chrono::milliseconds(50);
+
 // Ranks that hang can stop a few calls apart, since NCCL buffers small transfers.
 constexpr Duration kStandstill = std::chrono::milliseconds(250);
 constexpr uint64_t kSurroundingsBefore = 48;
@@ -30,7 +33,12 @@ uint64_t Roundest(uint64_t after, uint64_t last) {
 }  // namespace
 
 LaneLog::Calls::const_iterator LaneLog::FirstAfter(uint64_t seq) const {
-  return std::partition_point(calls_.begin(), calls_.end(),
+  if (calls_.empty() || calls_.back().seq <= seq) return calls_.end();
+  // Numbers rise by one, or by more at a gap. That spares a search through cold memory.
+  const auto most_after = std::min<uint64_t>(calls_.back().seq - seq, calls_.size());
+  const auto earliest = calls_.end() - static_cast<ptrdiff_t>(most_after);
+  if (earliest->seq > seq) return earliest;
+  return std::partition_point(earliest, calls_.end(),
                               [seq](const Call& call) { return call.seq <= seq; });
 }
 
@@ -38,10 +46,14 @@ void LaneLog::Apply(const journal::Record& record) {
   if (record.seq == 0) return;
   while (!calls_.empty() && calls_.back().seq >= record.seq) calls_.pop_back();
   made_ = record.seq - 1;
-  for (uint64_t* count : {&reached_, &finished_, &told_.made, &told_.finished}) {
+  for (uint64_t* count : {&reached_, &finished_, &told_.made, &told_.finished, &told_.recent}) {
     *count = std::min(*count, made_);
   }
+  if (roundest_.first > made_) roundest_ = {};
   if (record.retracted != 0) return;
+  if (roundest_.first == 0 || std::countr_zero(record.seq) > std::countr_zero(roundest_.first)) {
+    roundest_ = {record.seq, record.hash};
+  }
   calls_.push_back({record.signature,
                     record.time,
                     {},
@@ -61,10 +73,13 @@ void LaneLog::NoteReached(uint64_t index, Instant at) {
   }
 }
 
-void LaneLog::NoteFinished(uint64_t index) {
+void LaneLog::NoteFinished(uint64_t index, Instant at) {
+  const auto first = FirstAfter(finished_);
   const auto unfinished = std::partition_point(
-      calls_.begin(), calls_.end(), [index](const Call& call) { return call.index <= index; });
-  if (unfinished != calls_.begin()) finished_ = std::max(finished_, std::prev(unfinished)->seq);
+      first, calls_.cend(), [index](const Call& call) { return call.index <= index; });
+  if (unfinished == first) return;
+  finished_ = std::prev(unfinished)->seq;
+  finished_at_ = at;
 }
 
 void LaneLog::Trim(size_t limit, uint64_t marked) {
@@ -90,29 +105,48 @@ std::optional<Instant> LaneLog::TakeEndedWait(uint64_t marked, uint64_t returned
   return before != since || was_inside != inside_ ? before : std::nullopt;
 }
 
-std::vector<const LaneLog::Call*> LaneLog::TakeCheckpoints(Instant now) {
-  std::vector<const Call*> picked;
+bool LaneLog::HeadIsHeld(Instant now) const {
+  const auto head = FirstAfter(finished_);
+  return head != calls_.end() && std::max(head->made_at, finished_at_) <= now - kHeldAfter;
+}
+
+bool LaneLog::HostIsStill(Instant now) const {
+  return last_made_at() <= now - kHeldAfter;
+}
+
+bool LaneLog::IsNewlyHeld(uint64_t marked, Instant now) const {
+  const Call* call = Outstanding(marked);
+  if (call == nullptr) return false;
+  if (call->index > marked) return told_.recent < made_ && HostIsStill(now);
+  return told_.head != finished_ + 1 && HeadIsHeld(now);
+}
+
+bool LaneLog::all_told() const {
+  return told_.standstill && told_.made == made_ && told_.finished == finished_;
+}
+
+std::vector<LaneLog::Checkpoint> LaneLog::TakeCheckpoints(bool closely, Instant now) {
+  std::vector<Checkpoint> picked;
   const auto pick = [&](uint64_t after, uint64_t last) {
     for (auto call = FirstAfter(after); call != calls_.end() && call->seq <= last; ++call) {
-      picked.push_back(&*call);
+      picked.emplace_back(call->seq, call->hash);
     }
   };
   const auto pick_one = [&](uint64_t seq) { pick(seq - 1, seq); };
 
-  if (made_ > told_.made) {
-    pick_one(Roundest(told_.made, made_));
-    pick(std::max(told_.made, Back(made_, kRecentCalls)), made_);
-    told_.advanced_at = now;
-  }
+  if (roundest_.first != 0) picked.push_back(std::exchange(roundest_, {}));
   // Hosts can be far apart while their GPUs move in step.
-  if (finished_ > told_.finished) {
-    pick_one(Roundest(told_.finished, finished_));
-    told_.advanced_at = now;
+  if (finished_ > told_.finished) pick_one(Roundest(told_.finished, finished_));
+  if (made_ > told_.made || finished_ > told_.finished) told_.advanced_at = now;
+  if (closely || HostIsStill(now)) {
+    pick(std::max(std::exchange(told_.recent, made_), Back(made_, kRecentCalls)), made_);
   }
-  if (finished_ < made_ && std::exchange(told_.head, finished_ + 1) != finished_ + 1) {
+  if (finished_ < made_ && (closely || HeadIsHeld(now)) &&
+      std::exchange(told_.head, finished_ + 1) != finished_ + 1) {
     pick_one(finished_ + 1);
   }
-  if (now - told_.advanced_at >= kStandstill) {
+  told_.standstill = now - told_.advanced_at >= kStandstill;
+  if (told_.standstill) {
     const uint64_t stop = finished_ > 0 ? finished_ : made_;
     const uint64_t last = std::min(made_, stop + kSurroundingsAfter);
     pick(std::max(told_.surroundings, Back(stop, kSurroundingsBefore)), last);

@@ -28,20 +28,28 @@ class LaneLog {
     int32_t thread = 0;
   };
 
+  // A call's number and running hash.
+  using Checkpoint = std::pair<uint64_t, uint64_t>;
+
   void Apply(const journal::Record& record);
 
   // These take call indexes.
   void NoteReached(uint64_t index, Instant at);
-  void NoteFinished(uint64_t index);
+  void NoteFinished(uint64_t index, Instant at);
 
   void NoteBarriersReturned(uint64_t count) { finished_ = std::min(count, made_); }
 
   // Keeps about `limit` calls, and more if that keeps marked calls that have yet to finish.
   void Trim(size_t limit, uint64_t marked);
 
-  // Calls for other ranks to compare theirs with. Their number does not grow with the call rate.
-  std::vector<const Call*> TakeCheckpoints(Instant now);
+  // For other ranks to compare theirs with. Their number does not grow with the call rate, and is
+  // two at most while the lane moves, unless `closely`.
+  std::vector<Checkpoint> TakeCheckpoints(bool closely, Instant now);
   void ForgetCheckpoints();
+
+  // Whether it is held up at a call that checkpoints have yet to show.
+  bool IsNewlyHeld(uint64_t marked, Instant now) const;
+  bool all_told() const;
 
   // `member` has its call indexes filled in.
   void Describe(const pb::Member& member, const std::vector<SeqRange>& focus, pb::Lane& lane) const;
@@ -61,11 +69,15 @@ class LaneLog {
   using Calls = std::deque<Call>;
 
   Calls::const_iterator FirstAfter(uint64_t seq) const;
+  bool HeadIsHeld(Instant now) const;
+  bool HostIsStill(Instant now) const;
 
   Calls calls_;
+  Checkpoint roundest_;  // Of the untold calls, which may be trimmed before they are told.
   uint64_t made_ = 0;
   uint64_t reached_ = 0;
   uint64_t finished_ = 0;
+  Instant finished_at_{};
   std::optional<Instant> waiting_since_;
   bool inside_ = false;
 
@@ -73,9 +85,11 @@ class LaneLog {
   struct Told {
     uint64_t made = 0;
     uint64_t finished = 0;
+    uint64_t recent = 0;
     uint64_t head = 0;
     uint64_t surroundings = 0;
     Instant advanced_at{};
+    bool standstill = false;
   };
   Told told_;
 };

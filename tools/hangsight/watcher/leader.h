@@ -37,6 +37,7 @@ class Leader {
 
   // Whether it may be about to report something.
   bool busy(Instant now) const;
+  bool holds_finding() const { return interest() == Suspicion::Interest::kUrgent; }
 
  private:
   struct Follower {

@@ -116,6 +116,9 @@ void LocalRanks::Read(Instant now) {
                 kDepartedKept;
   logs_.remove_if([&](const ProcessLog& log) { return log.departure() && excess-- > 0; });
   for (ProcessLog& log : logs_) log.Read(now);
+  for (const Shim& shim : shims_) {
+    if (shim.log != nullptr && shim.log->TakeEndOfLull()) shim.link->Wake();
+  }
 }
 
 std::shared_ptr<const ProcessMemory> LocalRanks::MemoryOf(const ProcessLog& log) const {

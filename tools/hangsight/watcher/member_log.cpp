@@ -1,5 +1,6 @@
 #include "watcher/member_log.h"
 
+#include "diagnosis/coverage.h"
 #include "watcher/journal_fields.h"
 
 namespace hangsight {
@@ -20,7 +21,7 @@ void MemberLog::Reconcile(bool complete, Instant now) {
     }
     counted += lane.made();
     lane.NoteReached(gpu.reached, gpu.changed_at);
-    lane.NoteFinished(drained ? returned : gpu.finished);
+    lane.NoteFinished(drained ? returned : gpu.finished, gpu.changed_at);
   }
   for (auto& [key, lane] : lanes) {
     const std::optional<Instant> since = lane.TakeEndedWait(marked, returned);
@@ -30,8 +31,25 @@ void MemberLog::Reconcile(bool complete, Instant now) {
       held_until = now;
     }
   }
+  blind_spots = shim_blind_spots;
   // A lane's next record gives its count again, so this blind spot can heal.
   if (complete && counted < std::max(last_index, returned)) blind_spots |= journal::kHistoryOverrun;
+}
+
+bool MemberLog::MayRest(std::optional<Instant> departed_at, Instant now) const {
+  // How long it has been ready matters up to then.
+  if (now - stirred_at <= kTimeToMeet) return false;
+  bool waits = false;
+  for (const auto& [key, lane] : lanes) {
+    if (IsCompared(key) && !lane.all_told()) return false;
+    waits |= lane.Outstanding(marked) != nullptr;
+  }
+  if (departed_at || info.state >= journal::State::kDestroyed) {
+    return !waits || now - std::max(stirred_at, departed_at.value_or(Instant())) > kEndedWaitsCount;
+  }
+  if (info.state == journal::State::kInitFailed) return !waits || info.size < 2;
+  // Work that cannot be seen counts as waiting.
+  return info.state == journal::State::kReady && !waits && blind_spots == 0;
 }
 
 void MemberLog::Describe(const FocusMap& focus, pb::Member& member) const {

@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "hangsight/doze.h"
 #include "watcher/journal_fields.h"
 
 namespace hangsight {
@@ -16,8 +17,12 @@ using namespace std::chrono_literals;
 constexpr size_t kCallsPerLane = 8192;
 constexpr size_t kMinCallsPerLane = 16;
 constexpr size_t kCallsPerProcess = 65536;
+constexpr size_t kCallsBetweenTrims = 1024;
 constexpr size_t kMaxLanes = 65536;
 constexpr size_t kClosedKept = 256;
+
+// Members go to rest together, since each change costs a survey of them all.
+constexpr Duration kRestInterval = 1s;
 
 // By then nobody will ask what led up to a departure.
 constexpr Duration kDetailKept = 15s;
@@ -26,6 +31,12 @@ constexpr Duration kDetailKept = 15s;
 constexpr Duration kGapPatience = 100ms;
 
 }  // namespace
+
+Instant LastStir(const std::list<ProcessLog>& logs) {
+  Instant last{};
+  for (const ProcessLog& log : logs) last = std::max(last, log.stirred_at());
+  return last;
+}
 
 std::shared_ptr<const journal::Journal> MapJournal(int fd) {
   // A file that could shrink would kill us with SIGBUS.
@@ -43,9 +54,11 @@ std::shared_ptr<const journal::Journal> MapJournal(int fd) {
 
 void ProcessLog::Read(Instant now) {
   if (journal_ == nullptr) {
-    if (departure_ && now - Instant(departure_->at_ns()) > kDetailKept) Trim(0);
-    return;
+    const bool long_gone = departure_ && now - Instant(departure_->at_ns()) > kDetailKept;
+    if (long_gone && !std::exchange(detail_dropped_, true)) Trim(0);
+    return PutToRest(now);
   }
+  const bool was_damaged = damaged_;
   launcher_rank_ = journal_->launcher_rank;
   host_.Read(*journal_, now);
   // Counters first: every call that they count is then among the records.
@@ -54,12 +67,45 @@ void ProcessLog::Read(Instant now) {
   failures_.Read(journal_->failures, now);
   inputs_.Read(journal_->samples, members_, departure_.has_value(), now);
   sites_.Read(journal_->sites);
-  for (auto& [serial, member] : members_) {
-    member.Reconcile(complete, now);
-    if (damaged_) member.blind_spots |= journal::kHistoryOverrun;
+  if (damaged_ != was_damaged) WakeAll();
+  for (const auto& [serial, member] : awake_) {
+    member->Reconcile(complete, now);
+    if (damaged_) member->blind_spots |= journal::kHistoryOverrun;
   }
-  time_.Look(members_, host_, now);
-  Trim(kCallsPerProcess);
+  time_.Look(members_, awake_, host_, now);
+  if (untrimmed_ >= kCallsBetweenTrims) Trim(kCallsPerProcess);
+  if (complete) PutToRest(now);
+}
+
+MemberLog& ProcessLog::Stir(uint32_t serial, Instant now) {
+  MemberLog*& member = awake_[serial];
+  if (member == nullptr) {
+    const auto [entry, is_new] = members_.try_emplace(serial);
+    member = &entry->second;
+    if (!is_new) ++rest_changes_;
+  }
+  stirred_at_ = member->stirred_at = now;
+  return *member;
+}
+
+void ProcessLog::WakeAll() {
+  for (auto& [serial, member] : members_) awake_[serial] = &member;
+  ++rest_changes_;
+}
+
+void ProcessLog::Forget(uint32_t serial) {
+  const auto forgotten = members_.extract(serial);
+  if (!forgotten) return;
+  lanes_ -= forgotten.mapped().lanes.size();
+  if (awake_.erase(serial) == 0) ++rest_changes_;
+}
+
+void ProcessLog::PutToRest(Instant now) {
+  if (now - rested_at_ < kRestInterval) return;
+  rested_at_ = now;
+  const auto departed_at = departure_ ? std::optional(Instant(departure_->at_ns())) : std::nullopt;
+  rest_changes_ += std::erase_if(
+      awake_, [&](const auto& entry) { return entry.second->MayRest(departed_at, now); });
 }
 
 template <typename Entry>
@@ -71,52 +117,68 @@ bool ProcessLog::Believe(const Entry& entry, Instant now) {
 
 void ProcessLog::ReadSlots(Instant now) {
   const size_t used = std::min<size_t>(journal_->communicators_used, journal::kCommunicators);
-  serial_in_slot_.resize(std::max(used, serial_in_slot_.size()));
-  for (size_t i = 0; i < used; ++i) ReadSlot(journal_->communicators[i], serial_in_slot_[i], now);
+  slots_.resize(std::max(used, slots_.size()));
+  for (size_t i = 0; i < used; ++i) ReadSlot(journal_->communicators[i], slots_[i], now);
 
   // The shim reuses the slots of closed communicators, and we forget them then too.
   if (members_.size() <= used + kClosedKept) return;
-  const std::set<uint32_t> current(serial_in_slot_.begin(), serial_in_slot_.end());
-  std::erase_if(members_, [&](const auto& entry) { return !current.contains(entry.first); });
+  std::set<uint32_t> stale;
+  for (const auto& [serial, member] : members_) stale.insert(stale.end(), serial);
+  for (const SeenSlot& slot : slots_) stale.erase(slot.serial);
+  for (const uint32_t serial : stale) Forget(serial);
 }
 
-void ProcessLog::ReadSlot(const journal::Communicator& slot, uint32_t& serial, Instant now) {
-  const uint64_t version = slot.info.version();
-  const auto info = slot.info.Load(version);
-  if (!info || info->serial == 0 || !Believe(*info, now)) return;
-  const uint32_t blind_spots = slot.blind_spots;
-  const bool holds_captures = slot.holds_captures != 0;
-  const bool in_abort = slot.in_abort != 0;
-  const uint64_t returned = slot.returned;
-  const uint64_t marked = slot.marked;
-  decltype(MemberLog::barriers_returned) barriers{};
-  std::copy(slot.barriers_returned.begin(), slot.barriers_returned.end(), barriers.begin());
-  const auto gpu = slot.gpu.Load();
-  if (slot.info.version() != version) return;
+ProcessLog::SlotCounters ProcessLog::SlotCounters::Of(const journal::Communicator& slot) {
+  SlotCounters counters;
+  counters.info_version = slot.info.version();
+  counters.blind_spots = slot.blind_spots;
+  counters.holds_captures = slot.holds_captures;
+  counters.in_abort = slot.in_abort;
+  counters.returned = slot.returned;
+  counters.marked = slot.marked;
+  for (size_t i = 0; i < kBarrierOps; ++i)
+    counters.barriers_returned[i] = slot.barriers_returned[i];
+  counters.gpu_version = slot.gpu.version();
+  return counters;
+}
 
-  if (const uint32_t previous = std::exchange(serial, info->serial); previous != serial) {
-    members_.erase(previous);
+void ProcessLog::ReadSlot(const journal::Communicator& slot, SeenSlot& seen, Instant now) {
+  // The rest of such a slot is final, and most slots can be such.
+  if (seen.destroyed && slot.info.version() == seen.counters.info_version &&
+      slot.blind_spots == seen.counters.blind_spots) {
+    return;
   }
-  MemberLog& member = members_[serial];
+  const SlotCounters counters = SlotCounters::Of(slot);
+  if (counters == seen.counters) return;
+  const auto gpu = slot.gpu.Load();
+  // Last, since it shows that all the rest is of this communicator.
+  const auto info = slot.info.Load(counters.info_version);
+  if (!info || info->serial == 0 || !Believe(*info, now)) return;
+
+  if (seen.serial != info->serial) Forget(seen.serial);
+  seen = {info->serial, info->state == journal::State::kDestroyed, counters};
+  MemberLog& member = Stir(info->serial, now);
+  if (member.marked != counters.marked) {
+    lull_ended_ |= !marked_at_ || now - *marked_at_ >= kDozeAfter / 2;
+    marked_at_ = now;
+  }
   member.info = *info;
   if (gpu && Believe(*gpu, now)) member.gpu = *gpu;
-  member.blind_spots = blind_spots;
-  member.holds_captures = holds_captures;
-  member.in_abort = in_abort;
-  member.returned = returned;
-  member.marked = marked;
-  member.barriers_returned = barriers;
+  member.shim_blind_spots = counters.blind_spots;
+  member.holds_captures = counters.holds_captures != 0;
+  member.in_abort = counters.in_abort != 0;
+  member.returned = counters.returned;
+  member.marked = counters.marked;
+  member.barriers_returned = counters.barriers_returned;
 }
 
 bool ProcessLog::ReadRecords(Instant now) {
-  size_t lanes = 0;
-  for (const auto& [serial, member] : members_) lanes += member.lanes.size();
   bool complete = true;
-  for (size_t ring = 0; ring < journal::kRings; ++ring) complete &= ReadRing(ring, lanes, now);
+  for (size_t ring = 0; ring < journal::kRings; ++ring) complete &= ReadRing(ring, now);
   return complete;
 }
 
-bool ProcessLog::ReadRing(size_t ring, size_t& lanes, Instant now) {
+bool ProcessLog::ReadRing(size_t ring, Instant now) {
   auto& [next, gap_since] = cursors_[ring];
   const std::atomic<uint64_t>& reserved = journal_->records.counts[ring].reserved;
   const uint64_t size = journal::RecordRings::SizeOf(ring);
@@ -134,17 +196,18 @@ bool ProcessLog::ReadRing(size_t ring, size_t& lanes, Instant now) {
     }
     gap_since.reset();
     if (!Believe(*record, now)) continue;
-    const bool room = lanes < kMaxLanes && members_.size() < 2 * journal::kCommunicators;
-    const auto known = members_.find(record->communicator);
-    if (!room &&
-        (known == members_.end() || !known->second.lanes.contains(LaneOf(record->signature)))) {
-      continue;
+    if (lanes_ >= kMaxLanes || members_.size() >= 2 * journal::kCommunicators) {
+      const auto known = members_.find(record->communicator);
+      if (known == members_.end() || !known->second.lanes.contains(LaneOf(record->signature))) {
+        continue;
+      }
     }
-    MemberLog& member = known != members_.end() ? known->second : members_[record->communicator];
-    lanes -= member.lanes.size();
+    MemberLog& member = Stir(record->communicator, now);
+    lanes_ -= member.lanes.size();
     member.Apply(*record);
     time_.OnCall(member, *record);
-    lanes += member.lanes.size();
+    lanes_ += member.lanes.size();
+    ++untrimmed_;
   }
   gap_since.reset();
   return true;
@@ -164,6 +227,7 @@ void ProcessLog::Trim(size_t budget) {
     }
     return calls;
   };
+  untrimmed_ = 0;
   size_t limit = kCallsPerLane;
   while (limit > kMinCallsPerLane && kept(limit) > budget) limit /= 2;
   for (auto& [serial, member] : members_) {
@@ -179,6 +243,7 @@ void ProcessLog::Depart(pb::Departure departure, Instant now) {
   }
   departure.set_at_ns(now.count());
   departure_ = std::move(departure);
+  WakeAll();
   Read(now);
   journal_ = nullptr;
 }

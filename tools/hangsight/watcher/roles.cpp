@@ -75,7 +75,7 @@ void Roles::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (link == attached_to_) return OnLeaderMessage(message, now);
   if (leader_ && membership_.follows_us(link)) {
     leader_->OnMessage(link, message, now);
-    if (message.digest().has_left() || message.digest().look()) Lead(now);
+    if (message.digest().has_more_left() || message.digest().look()) Lead(now);
   } else if (message.has_query()) {
     pb::Message& query = queries_[link] = message;
     query.mutable_query()->set_id(link);

@@ -43,6 +43,7 @@ class Roles {
 
   // Whether it may be about to report something.
   bool busy(Instant now) const { return leader_ && leader_->busy(now); }
+  bool holds_finding() const { return leader_ && leader_->holds_finding(); }
 
  private:
   void FollowLeader(Instant now);

@@ -95,6 +95,10 @@ bool ShimLink::Flush() const {
   return SendPacket(BytesOf(control::Flush()));
 }
 
+bool ShimLink::Wake() const {
+  return SendPacket(BytesOf(control::Wake()));
+}
+
 bool ShimLink::Fail(uint32_t communicator, std::string_view verdict) const {
   // NCCL's own message is no longer, and programs may rely on that.
   constexpr size_t kMostBytes = 1023;

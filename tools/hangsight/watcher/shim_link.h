@@ -34,6 +34,7 @@ class ShimLink {
   bool Print(std::string_view text) const;
   bool Send(const control::Contacts& contacts) const;
   bool Flush() const;
+  bool Wake() const;
   bool Fail(uint32_t communicator, std::string_view verdict) const;
   bool Stop(int status) const;
 

@@ -1,33 +1,23 @@
 #pragma once
 
 #include <list>
-#include <set>
+#include <utility>
 #include <vector>
 
 #include "watcher/process_log.h"
 
 namespace hangsight {
 
-// The contacts in the unique ids that a node's ranks have used.
-class Stamps {
- public:
-  // Those of the communicators that are new since the last call.
-  std::vector<Contact> NewIn(std::list<ProcessLog>& logs) {
-    std::vector<Contact> contacts;
-    std::set<std::pair<uint64_t, uint32_t>> present;
-    for (ProcessLog& log : logs) {
-      for (const auto& [serial, member] : log.members()) {
-        if (!member.info.meeting_point.valid()) continue;
-        present.emplace(log.id(), serial);
-        if (!read_.contains({log.id(), serial})) contacts.push_back(member.info.meeting_point);
-      }
+// The contacts in the unique ids of the communicators that are new since the last call.
+inline std::vector<Contact> TakeStamps(std::list<ProcessLog>& logs) {
+  std::vector<Contact> contacts;
+  for (ProcessLog& log : logs) {
+    for (const auto& [serial, member] : log.awake()) {
+      const Contact& contact = member->info.meeting_point;
+      if (contact.valid() && !std::exchange(member->stamp_taken, true)) contacts.push_back(contact);
     }
-    read_ = std::move(present);
-    return contacts;
   }
-
- private:
-  std::set<std::pair<uint64_t, uint32_t>> read_;  // By process and serial.
-};
+  return contacts;
+}
 
 }  // namespace hangsight

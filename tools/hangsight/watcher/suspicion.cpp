@@ -10,10 +10,12 @@ using namespace std::chrono_literals;
 // Fresh trouble is watched closely for long enough to prove it, and then at leisure.
 constexpr Duration kAlertTime = 700ms;
 constexpr Duration kFirstLookDelay = 5ms;
+constexpr Duration kProofInterval = 7ms;   // For a fresh finding that may be proven at any moment.
 constexpr Duration kCloseInterval = 25ms;  // Below the shortest tick, so that none is missed.
 constexpr Duration kLeisurelyInterval = 400ms;
 
 constexpr size_t kMaxRemembered = 65536;
+constexpr size_t kMaxLeftOnNode = 1 << 17;
 
 }  // namespace
 
@@ -34,16 +36,28 @@ void Suspicion::OnDigest(uint64_t node, const pb::Digest& digest, Instant now) {
   NodeState& state = nodes_[node];
   if (digest.has_waiting()) Replace(state.waiting, digest.waiting(), &Mentions::waiting);
   if (digest.has_left()) Replace(state.left, digest.left(), &Mentions::left);
+  AmendLeft(state.left, digest);
   look_ |= digest.look() || digest.overdue() != state.overdue;
   overdue_nodes_ += (digest.overdue() ? 1 : 0) - (state.overdue ? 1 : 0);
   state.overdue = digest.overdue();
   stale_ = true;
 }
 
-void Suspicion::Replace(std::vector<uint64_t>& known, const pb::Keys& keys, int Mentions::*kind) {
+void Suspicion::Replace(KeySet& known, const pb::Keys& keys, int Mentions::*kind) {
   for (const uint64_t key : keys.communicators()) Count(key, kind, 1);
   for (const uint64_t key : known) Count(key, kind, -1);
-  known.assign(keys.communicators().begin(), keys.communicators().end());
+  known = KeySet(keys.communicators().begin(), keys.communicators().end());
+}
+
+void Suspicion::AmendLeft(KeySet& left, const pb::Digest& digest) {
+  for (const uint64_t key : digest.fewer_left().communicators()) {
+    if (left.extract(key)) Count(key, &Mentions::left, -1);
+  }
+  for (const uint64_t key : digest.more_left().communicators()) {
+    if (left.size() >= kMaxLeftOnNode) break;
+    left.insert(key);
+    Count(key, &Mentions::left, 1);
+  }
 }
 
 void Suspicion::Count(uint64_t key, int Mentions::*kind, int change) {
@@ -97,6 +111,7 @@ bool Suspicion::PullDue(Interest interest, Instant now) {
   if (now < rest_until_ && !hurry_ && !alert(now) && interest != Interest::kUrgent) return false;
   const Duration since = now - pulled_at_;
   if (look_) return since >= (now < alert_until_ ? kFirstLookDelay : kCloseInterval);
+  if (interest == Interest::kUrgent && alert(now)) return since >= kProofInterval;
   if (interest == Interest::kUrgent || now < alert_until_) return since >= kCloseInterval;
   const bool wanted = troubled_ || !focus_.empty() || interest == Interest::kFollowUp;
   return wanted && since >= kLeisurelyInterval;

@@ -42,9 +42,11 @@ class Suspicion {
   bool pending(Instant now) const { return look_ || !focus_.empty() || alert(now); }
 
  private:
+  using KeySet = std::multiset<uint64_t>;
+
   struct NodeState {
-    std::vector<uint64_t> waiting;
-    std::vector<uint64_t> left;
+    KeySet waiting;
+    KeySet left;
     bool overdue = false;
   };
 
@@ -54,7 +56,8 @@ class Suspicion {
     int left = 0;
   };
 
-  void Replace(std::vector<uint64_t>& known, const pb::Keys& keys, int Mentions::*kind);
+  void Replace(KeySet& known, const pb::Keys& keys, int Mentions::*kind);
+  void AmendLeft(KeySet& left, const pb::Digest& digest);
   void Count(uint64_t key, int Mentions::*kind, int change);
   int LeaversOf(uint64_t key, const Mentions& mentions) const;
   void Alert(Instant now);

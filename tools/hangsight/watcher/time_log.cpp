@@ -79,23 +79,30 @@ void TimeLog::OnCall(const MemberLog& member, const journal::Record& call) {
 }
 
 TimeLog::HostWaits TimeLog::WaitsOf(const HostLog& host,
-                                    const std::map<uint32_t, MemberLog>& members) const {
+                                    const std::map<uint32_t, MemberLog>& members,
+                                    const AwakeMembers& awake) const {
   HostWaits waits{.seen = host.waits_seen()};
   for (const journal::ThreadInfo& thread : host.threads()) {
     if (thread.wait == journal::HostWait::kNone) continue;
     bool placed = false;
-    for (const auto& [serial, member] : members) {
-      std::optional<uint64_t> awaited;
-      if (thread.wait == journal::HostWait::kDevice && thread.device == member.info.device) {
-        awaited = member.last_index;
-      }
-      for (const journal::Dependency& dependency : thread.on) {
-        if (dependency.communicator == serial) awaited = dependency.index;
-      }
-      if (!awaited) continue;
+    const auto await = [&](const MemberLog& member, uint64_t index) {
       placed = true;
       waits.devices.insert(member.info.device);
-      if (*awaited > member.gpu.finished) waits.communicators.insert(member.info.key);
+      if (index > member.gpu.finished) waits.communicators.insert(member.info.key);
+    };
+    for (const journal::Dependency& dependency : thread.on) {
+      const auto member = members.find(dependency.communicator);
+      if (member != members.end()) await(member->second, dependency.index);
+    }
+    if (thread.wait == journal::HostWait::kDevice) {
+      const auto is_there = [&](const auto& entry) {
+        return entry.second.info.device == thread.device;
+      };
+      const auto any = std::find_if(members.begin(), members.end(), is_there);
+      if (any != members.end()) await(any->second, 0);
+      for (const auto& [serial, member] : awake) {
+        if (member->info.device == thread.device) await(*member, member->last_index);
+      }
     }
     if (placed) continue;
     for (const auto& [device, rank] : ranks_) waits.devices.insert(device);
@@ -128,16 +135,20 @@ void TimeLog::Account(const MemberLog& member, const HostWaits& waits, Duration 
   total.stalled += news.stalled;
 }
 
-void TimeLog::Look(const std::map<uint32_t, MemberLog>& members, const HostLog& host, Instant now) {
+void TimeLog::Look(const std::map<uint32_t, MemberLog>& members, const AwakeMembers& awake,
+                   const HostLog& host, Instant now) {
   const Duration elapsed = std::max<Duration>(now - std::exchange(looked_at_, now), 0s);
   const Duration weight = std::min(elapsed, kLongestSample);
-  const HostWaits waits = WaitsOf(host, members);
-  std::erase_if(progress_, [&](const auto& entry) { return !members.contains(entry.first); });
+  const HostWaits waits = WaitsOf(host, members, awake);
+  if (progress_.size() > 2 * members.size()) {
+    std::erase_if(progress_, [&](const auto& entry) { return !members.contains(entry.first); });
+  }
 
   bool host_held = false;
   std::map<int, Doing> doing;
   for (const int device : waits.devices) doing[device] = Doing::kGpuWork;
-  for (const auto& [serial, member] : members) {
+  for (const auto& entry : awake) {
+    const MemberLog& member = *entry.second;
     if (!member.identified()) continue;
     host_held |= HoldsItsHost(member);
     const auto rank = ranks_.find(member.info.device);

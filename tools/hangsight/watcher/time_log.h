@@ -48,7 +48,8 @@ class TimeLog {
   void OnCall(const MemberLog& member, const journal::Record& call);
 
   // After the calls up to `now`.
-  void Look(const std::map<uint32_t, MemberLog>& members, const HostLog& host, Instant now);
+  void Look(const std::map<uint32_t, MemberLog>& members, const AwakeMembers& awake,
+            const HostLog& host, Instant now);
 
   // By device.
   std::map<int, Rank>& ranks() { return ranks_; }
@@ -66,7 +67,8 @@ class TimeLog {
     std::set<uint64_t> communicators;
   };
 
-  HostWaits WaitsOf(const HostLog& host, const std::map<uint32_t, MemberLog>& members) const;
+  HostWaits WaitsOf(const HostLog& host, const std::map<uint32_t, MemberLog>& members,
+                    const AwakeMembers& awake) const;
   void Account(const MemberLog& member, const HostWaits& waits, Duration weight, Instant now,
                Use& use);
 

@@ -11,6 +11,7 @@
 #include "hangsight/dither.h"
 #include "hangsight/listener.h"
 #include "report/saved.h"
+#include "watcher/stamps.h"
 
 namespace hangsight {
 namespace {
@@ -125,8 +126,9 @@ void Watcher::ScheduleTick(Duration delay) {
 
 void Watcher::Tick() {
   const Instant now = Now();
-  ScheduleTick(Dithered(pace_.NextTick(now), now));
   Refresh(now);
+  pace_.OnStir(LastStir(ranks_.logs()));
+  ScheduleTick(Dithered(pace_.NextTick(roles_.holds_finding(), now), now));
   mesh_.Tick(now);
   roles_.Tick(now);
   if (auto timing = timekeeper_.Next(ranks_.logs(), now)) roles_.SendTiming(std::move(*timing));
@@ -142,7 +144,7 @@ void Watcher::Tick() {
 void Watcher::Refresh(Instant now) {
   ranks_.Read(now);
   annotator_.Tick();
-  for (const Contact& contact : stamps_.NewIn(ranks_.logs())) mesh_.Learn(contact);
+  for (const Contact& contact : TakeStamps(ranks_.logs())) mesh_.Learn(contact);
 }
 
 // The others may know no other address of this node. If the port is taken, it is most likely a

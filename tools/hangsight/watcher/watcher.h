@@ -16,7 +16,6 @@
 #include "watcher/options.h"
 #include "watcher/pace.h"
 #include "watcher/roles.h"
-#include "watcher/stamps.h"
 #include "watcher/timekeeper.h"
 
 namespace hangsight {
@@ -56,7 +55,6 @@ class Watcher {
   CoverageNotice coverage_notice_;
   Roles roles_;
   Pace pace_;
-  Stamps stamps_;
   std::optional<MeetingPoint> meeting_point_;
   std::map<uint64_t, std::string> verdicts_;  // By job.
   TerminationLog termination_log_{settings_.termination_log};
