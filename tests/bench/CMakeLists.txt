@@ -39,3 +39,11 @@ foreach(fault mismatch world-mismatch death)
   add_test(NAME fleet.${fault} COMMAND fleet --nodes 80 --fault ${fault} --healthy 0.2)
   set_tests_properties(fleet.${fault} PROPERTIES TIMEOUT 300)
 endforeach()
+
+add_executable(paced_rank EXCLUDE_FROM_ALL paced_rank.cpp)
+target_link_libraries(paced_rank PRIVATE fakegpu_cudart fakegpu_nccl)
+add_executable(first_init EXCLUDE_FROM_ALL first_init.cpp)
+target_link_libraries(first_init PRIVATE fakegpu_cudart fakegpu_nccl)
+set_target_properties(paced_rank first_init PROPERTIES SKIP_BUILD_RPATH ON
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(benchmarks empty_nccl first_init paced_rank)

@@ -6,7 +6,7 @@ from bench import heading, show
 
 from harness.job import Job
 
-NODES, RANKS = 2, 4
+NODES, RANKS = 4, 8
 
 
 def measure(product, directory, nodes, fault):
@@ -42,6 +42,7 @@ def run(bench):
         for fault in ("mismatch", "death"):
             times = [
                 1000 * measure(bench.product, jobs / f"{fault}-{run}", nodes, fault)
-                for run in range(bench.runs(30))
+                for run in range(bench.runs(100))
             ]
             show(fault, times, "ms", goal=250)
+            show(f"{fault}, the worst", [max(times)], "ms", goal=1000)
