@@ -186,6 +186,25 @@ TEST(Digest, DoesNotGrowWithTheCallRate) {
   }
 }
 
+TEST(Digest, CallOfAFastLaneIsStillThereWhenTheLeaderAsksForIt) {
+  Rank rank;
+  Settle(rank);
+  const auto digests = rank.DigestsOver(10s, [&] {
+    rank.Call(AllReduce(), 4000);
+    rank.FinishAll();
+  });
+  const auto calls_at = [&](const pb::Digest& digest) {
+    const pb::Checkpoints& told = digest.checkpoints(0);
+    const FocusMap focus = {{Channel::Of(told.channel()), {{told.seqs(0), told.seqs(0)}}}};
+    const pb::Lane lane = rank.Read(focus).members(0).lanes(0);
+    return std::count_if(lane.calls().begin(), lane.calls().end(), [&](const pb::Call& call) {
+      return call.seq() == told.seqs(0) && call.hash() == told.hashes(0);
+    });
+  };
+  EXPECT_EQ(calls_at(digests[digests.size() - 6]), 1);
+  EXPECT_EQ(calls_at(digests.front()), 0);
+}
+
 TEST(Digest, ShowsACallThatHoldsItsRankUpBeforeTheRoutineOneIsDue) {
   for (const bool marked : {true, false}) {
     Rank rank;

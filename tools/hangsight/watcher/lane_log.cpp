@@ -12,6 +12,11 @@ constexpr uint64_t kRecentCalls = 8;
 constexpr uint64_t kRecentUnmarkedCalls = 64;
 constexpr uint64_t kMaxLaunchCalls = 256;
 
+// A fast lane's checkpoints are multiples of this. Those calls are kept for longer, so that a
+// snapshot can still show what the leader found different.
+constexpr uint64_t kLandmarkStride = 1024;
+constexpr size_t kCallsPerLandmark = 32;
+
 // Longer than the shim's looks at its GPU are apart, and well short of the time that proof takes.
 constexpr Duration kHeldAfter = std::chrono::milliseconds(50);
 
@@ -83,10 +88,21 @@ void LaneLog::NoteFinished(uint64_t index, Instant at) {
 }
 
 void LaneLog::Trim(size_t limit, uint64_t marked) {
-  while (calls_.size() > limit &&
-         (calls_[0].seq + kRecentCalls <= finished_ || calls_[0].index > marked)) {
-    calls_.pop_front();
+  const auto spare = [&](const Call& call) {
+    return call.seq + kRecentCalls <= finished_ || call.index > marked;
+  };
+  auto landmarks_end = calls_.begin();
+  auto call = calls_.begin();
+  for (size_t size = calls_.size(); size > limit && call != calls_.end() && spare(*call); ++call) {
+    if (call->seq % kLandmarkStride == 0) {
+      *landmarks_end++ = *call;
+    } else {
+      --size;
+    }
   }
+  size_t landmarks = landmarks_end - calls_.begin();
+  calls_.erase(landmarks_end, call);
+  for (; landmarks > limit / kCallsPerLandmark; --landmarks) calls_.pop_front();
   // The oldest shows where the GPU is and the newest where the host is.
   if (calls_.size() > 4 * limit) calls_.erase(calls_.begin() + 2 * limit, calls_.end() - limit);
 }
