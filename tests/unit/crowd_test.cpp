@@ -141,7 +141,7 @@ TEST_F(CrowdFollower, PacesItsDigestsButTellsOfADepartureAtOnce) {
   logs_.front().Depart({}, now);
   follower_.Tick(now);
   EXPECT_EQ(Sent(pb::Message::kWill), 1);
-  EXPECT_TRUE(sent_.back().digest().has_left());
+  EXPECT_TRUE(sent_.back().digest().has_more_left());
 }
 
 TEST_F(CrowdFollower, GivesItsShareOfHistoryUnlessItIsAWitness) {
