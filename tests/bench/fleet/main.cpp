@@ -23,7 +23,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kFollowerProcesses = 2;
+// Asio serves this many sockets in one turn of its loop.
+constexpr int kFollowersInAProcess = 128;
 
 struct Plan {
   int nodes = 2048;
@@ -185,13 +186,16 @@ class Fleet {
 
   [[noreturn]] void Run() {
     std::vector<pid_t> children;
-    for (int part = 0; part < kFollowerProcesses; ++part) {
+    const int parts = (plan_.nodes - 1) / kFollowersInAProcess + 1;
+    for (int part = 0; part < parts; ++part) {
       const pid_t child = fork();
       if (child < 0) throw std::system_error(errno, std::generic_category());
       if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         prctl(PR_SET_NAME, "followers");
-        Host([&](int node) { return node != leader_ && node % kFollowerProcesses == part; });
+        // The leader would have a core of its own, and so goes first when many compete for one.
+        if (parts > 1) setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 15);
+        Host([&](int node) { return node != leader_ && node % parts == part; });
       }
       children.push_back(child);
     }

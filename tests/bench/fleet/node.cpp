@@ -1,5 +1,6 @@
 #include "bench/fleet/node.h"
 
+#include <bit>
 #include <csignal>
 #include <iostream>
 
@@ -87,7 +88,11 @@ Node::Node(const Site& site, int number, uint64_t id)
 }
 
 void Node::Start() {
-  ScheduleTick(0ms);
+  // All dial the stamp at once.
+  Refresh(Now());
+  mesh_.Tick(Now());
+  ScheduleTick(
+      Duration(identity_.id() % DigestInterval(site_.job.nodes() + kLargestSmallGroup).count()));
 }
 
 void Node::ScheduleTick(Duration delay) {
@@ -100,7 +105,8 @@ void Node::Tick() {
   pace_.OnStir(LastStir(logs_));
   Duration delay = Dithered(pace_.NextTick(roles_.holds_finding(), now), now);
   // Thousands of followers cannot share a core at their usual pace. This one sends as much.
-  if (!leads()) delay = std::max(delay, DigestInterval(mesh_.membership().crowd()) / 2 + 1ms);
+  const Duration slow = DigestInterval(std::bit_ceil<size_t>(site_.job.nodes() - 1)) + 1ms;
+  if (!leads()) delay = std::max(delay, slow);
   ScheduleTick(delay);
   mesh_.Tick(now);
   roles_.Tick(now);

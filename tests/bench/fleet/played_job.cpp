@@ -13,7 +13,7 @@ constexpr int kMicrobatches = 2;
 constexpr int kSlots = 6 * kMicrobatches + 3;
 constexpr int kGradientSlot = kSlots - 3;
 constexpr int kWorldSlot = kSlots - 1;
-constexpr Duration kSlotTime = 33ms;
+constexpr Duration kSlotTime = 50ms;
 
 Step Collective(int communicator, Op op, uint64_t count, uint64_t site) {
   return {.kind = Step::kLaunch,

@@ -122,10 +122,13 @@ void Leader::Brief(const std::vector<LinkId>& successors, Instant now) {
       *message.mutable_will() = std::move(will);
       send_(link, message);
     });
+    if (now < roster_due_at_) continue;
     if (std::exchange(successor.roster_sent, roster_.revision()) == roster_.revision()) continue;
     if (!roster.has_roster()) *roster.mutable_roster() = roster_.Describe();
     send_(link, roster);
   }
+  // While a crowd gathers, every arrival changes it.
+  if (roster.has_roster()) roster_due_at_ = now + RestBetweenPulls(followers_.size());
 }
 
 Suspicion::Interest Leader::interest() const {

@@ -82,6 +82,7 @@ class Leader {
   std::vector<std::pair<LinkId, pb::Query>> queries_;
   std::optional<Round> round_;
   uint64_t rounds_ = 0;
+  Instant roster_due_at_{};
 };
 
 }  // namespace hangsight
