@@ -29,6 +29,15 @@ bool AnyoneAlive(const pb::Report& report) {
                      [](const pb::Rank& rank) { return !rank.has_departure(); });
 }
 
+bool HasBouts(const pb::Node& node) {
+  for (const pb::Process& process : node.processes()) {
+    for (const pb::Member& member : process.members()) {
+      if (!member.inputs().bouts().empty()) return true;
+    }
+  }
+  return false;
+}
+
 // A few processes from each side of a finding.
 void AddWitnesses(const pb::Report& report, const pb::Finding& finding, pb::Focus& focus) {
   constexpr int kSides = 4;
@@ -85,7 +94,7 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   const pb::PullReply& reply = message.pull_reply();
   if (round_ && reply.round() == round_->number && round_->awaited.erase(link) > 0) {
     follower->second.node = reply.node().id();
-    *round_->snapshot->add_nodes() = reply.node();
+    TakeReply(reply.node());
     round_->last_reply_at = now;
     if (round_->awaited.empty()) EndRound(now);
   }
@@ -175,6 +184,23 @@ void Leader::BeginRound(Instant now) {
   for (const auto& [link, follower] : followers_) {
     round_->awaited.insert(link);
     send_(link, message);
+  }
+}
+
+// Every node sends the same sites. One copy is enough, except that advice on inputs shows the
+// rank's own.
+void Leader::TakeReply(const pb::Node& node) {
+  pb::Node& copy = *round_->snapshot->add_nodes();
+  if (!IsCrowd(followers_.size()) || HasBouts(node)) return copy.CopyFrom(node);
+  copy.set_id(node.id());
+  copy.set_host(node.host());
+  copy.set_now_ns(node.now_ns());
+  *copy.mutable_processes() = node.processes();
+  if (node.has_policy()) *copy.mutable_policy() = node.policy();
+  for (const pb::Site& site : node.sites()) {
+    if (round_->sites.contains(site.id())) continue;
+    *copy.add_sites() = site;
+    if (!site.pending() && !site.frames().empty()) round_->sites.insert(site.id());
   }
 }
 

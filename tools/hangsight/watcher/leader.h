@@ -55,6 +55,7 @@ class Leader {
     Instant started_at{};
     Instant last_reply_at{};
     std::set<LinkId> awaited;
+    std::set<uint64_t> sites;  // Those that the snapshot has in full.
     std::unique_ptr<Arena> arena = std::make_unique<Arena>(Arena::Use::kSnapshot);
     pb::Snapshot* snapshot = &arena->Make<pb::Snapshot>();
     std::vector<std::pair<LinkId, pb::Query>> queries;
@@ -64,6 +65,7 @@ class Leader {
   void Brief(const std::vector<LinkId>& successors, Instant now);
   bool RoundIsOverdue(Instant now) const;
   void BeginRound(Instant now);
+  void TakeReply(const pb::Node& node);
   void EndRound(Instant now);
   void OnTiming(const pb::Timing& timing, Instant now);
   void Advise(const Job& job, pb::Report& report);

@@ -43,7 +43,7 @@ class Ledger {
   };
 
   struct ChannelHash {
-    size_t operator()(const Channel& channel) const noexcept {
+    size_t operator()(const Channel& channel) const {
       return HashOf(channel.communicator, channel.op, channel.sender, channel.receiver);
     }
   };

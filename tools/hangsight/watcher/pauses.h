@@ -51,7 +51,7 @@ class Pauses {
   void Tell(const Job& job, const RankView& witness, pb::Recurrence recurrence, Instant at,
             pb::Report& report);
 
-  std::map<RankKey, Rank> ranks_;
+  ByRank<Rank> ranks_;
   bool news_ = false;
   Instant assessed_at_{};
 };

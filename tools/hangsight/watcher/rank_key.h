@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <utility>
 
 #include "model/job.h"
@@ -9,6 +10,13 @@ namespace hangsight {
 
 // A process and a device. Unlike a rank's number, it is known without a snapshot.
 using RankKey = std::pair<uint64_t, int>;
+
+struct RankKeyHash {
+  size_t operator()(RankKey key) const { return HashOf(key.first, key.second); }
+};
+
+template <typename Value>
+using ByRank = std::unordered_map<RankKey, Value, RankKeyHash>;
 
 inline RankKey KeyOf(const pb::RankId& rank) {
   return {rank.process(), rank.device()};

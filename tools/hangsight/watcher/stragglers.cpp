@@ -100,13 +100,16 @@ void Stragglers::OnTally(const pb::Tally& tally, Instant now) {
   Rank& rank = ranks_[key];
   rank.heard_at = now;
   for (const pb::Tally::Use& use : tally.uses()) {
-    const auto known = communicators_.find(use.communicator());
-    if (known == communicators_.end() || !known->second.contains(key)) {
-      if (seats_ >= kMostTallied) continue;
-      ++seats_;
-      communicators_[use.communicator()][key].at_window_start = rank.totals;
+    if (seats_ >= kMostTallied) {
+      const auto known = communicators_.find(use.communicator());
+      if (known == communicators_.end() || !known->second.contains(key)) continue;
     }
-    Seat& seat = communicators_[use.communicator()][key];
+    const auto [place, is_new] = communicators_[use.communicator()].try_emplace(key);
+    Seat& seat = place->second;
+    if (is_new) {
+      ++seats_;
+      seat.at_window_start = rank.totals;
+    }
     seat.stalled += SecondsIn(Believable(use.stalled_ns()));
     seat.finished += static_cast<double>(use.finished());
     seat.heard_at = now;

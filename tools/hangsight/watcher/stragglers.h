@@ -57,7 +57,7 @@ class Stragglers {
     Instant heard_at{};
   };
 
-  using Seats = std::map<RankKey, Seat>;
+  using Seats = ByRank<Seat>;
 
   struct Verdict {
     pb::Straggler straggler;
@@ -68,8 +68,8 @@ class Stragglers {
   void CloseWindow(Seats& seats);
   std::map<RankKey, Verdict> Verdicts() const;
 
-  std::map<RankKey, Rank> ranks_;
-  std::map<uint64_t, Seats> communicators_;
+  ByRank<Rank> ranks_;
+  std::unordered_map<uint64_t, Seats> communicators_;
   size_t seats_ = 0;
   Instant assessed_at_{};
 
