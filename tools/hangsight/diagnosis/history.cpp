@@ -75,6 +75,16 @@ RankSet Blames(const Finding& finding) {
   return finding.culprits().empty() ? SetOf(finding.waiting()) : CulpritsOf(finding);
 }
 
+// Who prints its news in full, and who runs the hook if that is due.
+void AppointNodes(const pb::Report& report, bool has_news, Finding& finding) {
+  if (!has_news && finding.herald() != 0) return;
+  const uint64_t node = Speaker(report, SetOf(finding.waiting()));
+  if (has_news) finding.set_speaker(node);
+  if (finding.herald() != 0) return;
+  finding.set_herald(node);
+  finding.set_alarms(finding.alarms() + 1);
+}
+
 // A wait that comes back is usually no news, and so the last word on it may be that it ended.
 void RecallWaitsActedOn(const std::vector<Hang>& hangs, pb::Report& report) {
   for (Finding& finding : *report.mutable_findings()) {
@@ -88,9 +98,8 @@ void RecallWaitsActedOn(const std::vector<Hang>& hangs, pb::Report& report) {
       continue;
     }
     Announce(finding, Finding::REPORT);
-    finding.set_speaker(Speaker(report, SetOf(finding.waiting())));
-    finding.set_herald(finding.speaker());
-    finding.set_alarms(finding.alarms() + 1);
+    finding.clear_herald();
+    AppointNodes(report, /*has_news=*/true, finding);
   }
 }
 
@@ -163,13 +172,7 @@ std::vector<Finding> History::UpdateFindings(const Job& job, Stalls& stalls,
 
   for (Finding& finding : *report_.mutable_findings()) {
     NoteWaitersThatLeft(finding, job);
-    if (finding.news_count() != news_before[finding.id()]) {
-      finding.set_speaker(Speaker(report_, SetOf(finding.waiting())));
-    }
-    if (finding.herald() == 0) {
-      finding.set_herald(Speaker(report_, SetOf(finding.waiting())));
-      finding.set_alarms(finding.alarms() + 1);
-    }
+    AppointNodes(report_, finding.news_count() != news_before[finding.id()], finding);
   }
   return waits;
 }
