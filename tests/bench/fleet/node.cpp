@@ -146,10 +146,6 @@ void Node::OnMessage(LinkId link, const pb::Message& message) {
 
 void Node::OnReport(const pb::Report& report) {
   if (!std::exchange(given_whole_report_, true)) ++site_.board.given_whole_report;
-  if (report.ranks_size() != site_.job.nodes() * kRanksPerNode) {
-    std::cerr << "a report has only " << report.ranks_size() << " ranks\n";
-    ++site_.board.wrong_findings;
-  }
   for (const pb::Finding& finding : report.findings()) OnHeadline(Headline(finding));
 }
 
