@@ -35,6 +35,20 @@ def test_save_on_rank_0(launch, waits):
     job.await_text(f"added an all_reduce at {job.at('save')}")
 
 
+@pytest.mark.parametrize("without", [[0], [1, 2], [0, 1, 2, 3]])
+def test_added_call_is_found_when_ranks_record_no_sites(launch, without):
+    @launch(per_rank=lambda rank: {"HANGSIGHT_SITES": int(rank not in without)})
+    def job(r):
+        for step in range(8):
+            if (r.rank, step) == (0, 4):
+                r.world.all_reduce()
+            r.world.all_reduce(1000 + step)
+        r.world.sync()
+
+    finding = job.await_finding(kind="diverged", culprits=[0], seq=5)
+    assert finding["divergence"]["how"] == "added"
+
+
 def test_barrier_pairs_with_a_later_one(launch):
     @launch()
     def job(r):

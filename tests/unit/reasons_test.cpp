@@ -56,6 +56,17 @@ TEST(Reasons, AllocationThatFailsOnEveryRankNeedsAnExceptionToConfirmIt) {
   EXPECT_EQ(ToldReason(scene), "ran out of GPU memory (1.5 GiB) and ");
 }
 
+TEST(Reasons, WithoutSitesOnlyAllocationsOfOneSizeAreRoutine) {
+  Scene scene = ThirdExits();
+  for (const int rank : {0, 1, 2}) {
+    FailToAllocate(scene, rank, 3s);
+    pb::FailedAllocation& allocation = *scene.ProcessOf(rank).mutable_failed_allocations(0);
+    allocation.clear_site();
+    if (rank != 2) allocation.set_bytes(1 << 20);
+  }
+  EXPECT_EQ(ToldReason(scene), "ran out of GPU memory (1.5 GiB) and ");
+}
+
 TEST(Reasons, ExceptionAboutSomethingElseOutranksAnAllocation) {
   Scene scene = ThirdExits();
   FailToAllocate(scene, 2, 3s);

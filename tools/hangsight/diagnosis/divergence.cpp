@@ -96,6 +96,16 @@ void Conclude(Finding& finding, const Side& odd, Divergence divergence) {
   *finding.mutable_divergence() = std::move(divergence);
 }
 
+// Ranks need not agree on HANGSIGHT_SITES.
+void ForgetSitesUnlessBothHaveThem(Steps& one, Steps& other) {
+  const auto has_sites = [](const Steps& steps) {
+    return std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.site != 0; });
+  };
+  if (has_sites(one) && has_sites(other)) return;
+  for (Step& step : one) step.site = 0;
+  for (Step& step : other) step.site = 0;
+}
+
 void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding) {
   const auto sides = SidesOf(job, finding);
   if (!sides) return;
@@ -107,8 +117,9 @@ void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding
   const uint64_t first = std::max(odd_first, usual_first);
   if (first > std::min(odd_last, usual_last)) return;
 
-  const Steps odd_steps = StepsOf(odd, first, odd_last, places);
-  const Steps usual_steps = StepsOf(usual, first, usual_last, places);
+  Steps odd_steps = StepsOf(odd, first, odd_last, places);
+  Steps usual_steps = StepsOf(usual, first, usual_last, places);
+  ForgetSitesUnlessBothHaveThem(odd_steps, usual_steps);
   const size_t stuck = finding.seq() - first;
   std::optional<Parting> parting = FindShift(odd_steps, usual_steps, stuck);
   // Only ranks that have ended their work show that there is no next call in that run.
@@ -124,7 +135,8 @@ void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding
   const auto at_place = [&](Side side, const Steps& steps) {
     std::erase_if(side, [&](const End& end) {
       const pb::Call* call = end.Find(seq);
-      return call != nullptr && places.Of(call->site()) != steps[parting->at].site;
+      const uint64_t site = steps[parting->at].site;
+      return call != nullptr && call->site() != 0 && site != 0 && places.Of(call->site()) != site;
     });
     return side;
   };

@@ -112,6 +112,11 @@ bool IsAboutMemory(const pb::Exception& exception) {
                      [&](const char* sign) { return text.find(sign) != std::string::npos; });
 }
 
+// With no site, its size is all that tells one request from another.
+uint64_t SiteOrSize(const pb::FailedAllocation& allocation) {
+  return allocation.site() != 0 ? allocation.site() : allocation.bytes();
+}
+
 // Libraries try allocations that they can do without, and do so on every rank.
 std::set<uint64_t> RoutineSites(const Job& job) {
   size_t processes = 0;
@@ -120,7 +125,7 @@ std::set<uint64_t> RoutineSites(const Job& job) {
   for (const RankView& rank : job.ranks()) {
     if (std::exchange(last, rank.process) != rank.process) ++processes;
     for (const pb::FailedAllocation& allocation : rank.process->failed_allocations()) {
-      by_site[allocation.site()].insert(rank.process);
+      by_site[SiteOrSize(allocation)].insert(rank.process);
     }
   }
   std::set<uint64_t> routine;
@@ -148,7 +153,7 @@ Reason ReasonOf(const Job& job, const Finding& finding, const RankView& rank,
     const bool mattered = !allocation.made_do() || CallsDiffer(finding);
     const bool fits = confirmed ? allocation.calls_since() == exception->calls_since()
                                 : exception == nullptr && mattered && timing.LedUpToIt(allocation);
-    if (routine.contains(allocation.site()) && !(fits && confirmed)) continue;
+    if (routine.contains(SiteOrSize(allocation)) && !(fits && confirmed)) continue;
     *allocations.Add() = allocation;
     allocations.rbegin()->clear_at_ns();
     if (!fits || reason.cause() == Reason::ALLOCATION) continue;
