@@ -26,7 +26,7 @@ class Vigil {
     }
     for (const Instant end = now_ + time; now_ < end;) {
       if (each_second) each_second(scene);
-      tracker.Update(SplitIntoJobs(scene.snapshot), now_ += 1s);
+      tracker.Update(SplitIntoJobs(scene.snapshot), now_ += interval);
     }
     return *this;
   }
@@ -49,6 +49,7 @@ class Vigil {
   RankSet Stopped() const { return Targets(pb::Action::STOP); }
 
   pb::Policy policy;
+  Duration interval = 1s;
   Tracker tracker{Patience(), [](pb::Report& report) { report.set_name("job"); }};
 
  private:
@@ -381,6 +382,13 @@ TEST(Countdown, AWaitThatCameBackUntoldIsReportedBeforeItIsActedOn) {
   Age(vigil, next, 5s, /*already=*/99s);
   EXPECT_EQ(vigil.report().findings(0).news(), pb::Finding::REPORT);
   EXPECT_EQ(vigil.report().findings(0).alarms(), 2U);
+}
+
+TEST(Countdown, ALimitIsReachedHoweverSeldomTheLeaderLooks) {
+  Vigil vigil;
+  vigil.interval = 8s;
+  vigil.policy.set_stall_limit_ns(Duration(100s).count());
+  EXPECT_EQ(vigil.Keep(LongWait(1h), 80s).Stopped(), (RankSet{0, 1, 2}));
 }
 
 TEST(Countdown, ShorterWaitsDoNotAddUpToALimit) {

@@ -60,7 +60,7 @@ TEST(Reasons, WithoutSitesOnlyAllocationsOfOneSizeAreRoutine) {
   Scene scene = ThirdExits();
   for (const int rank : {0, 1, 2}) {
     FailToAllocate(scene, rank, 3s);
-    pb::FailedAllocation& allocation = *scene.ProcessOf(rank).mutable_failed_allocations(0);
+    pb::FailedAllocation& allocation = *scene.process(rank).mutable_failed_allocations(0);
     allocation.clear_site();
     if (rank != 2) allocation.set_bytes(1 << 20);
   }

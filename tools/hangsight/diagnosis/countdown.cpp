@@ -122,10 +122,6 @@ void Countdown::CheckGrace(const Look& look, const Hang& hang, const Circle& cir
 
 void Countdown::CheckLimits(const Look& look, const std::vector<Hang>& hangs,
                             const Patience& patience) {
-  const auto lapsed = [&](const auto& entry) {
-    return look.now - entry.second.last > kLongestLapse;
-  };
-  std::erase_if(sightings_, lapsed);
   const Duration hardware_limit(look.policy.hardware_limit_ns());
   const Duration stall_limit(look.policy.stall_limit_ns());
   for (const Hang& hang : hangs) {
@@ -142,6 +138,11 @@ void Countdown::CheckLimits(const Look& look, const std::vector<Hang>& hangs,
     if (hang.hardware) check(pb::Action::HARDWARE_LIMIT, hardware_limit);
     check(pb::Action::STALL_LIMIT, stall_limit);
   }
+  // Last, because in a crowd one look can follow another by longer than that.
+  const auto lapsed = [&](const auto& entry) {
+    return look.now - entry.second.last > kLongestLapse;
+  };
+  std::erase_if(sightings_, lapsed);
 }
 
 void Countdown::CheckErrors(const Look& look, const pb::Report& report) {

@@ -22,6 +22,9 @@ using pb::Finding;
 // A stalled network filesystem may be the very reason for the hang.
 constexpr Duration kTimeToSave = std::chrono::milliseconds(250);
 
+// For the nodes that save a crowd's report, since a launcher may kill all at the first exit.
+constexpr Duration kHeadStart = std::chrono::seconds(2);
+
 std::string NotSaved(const Announcer::Origin& origin, const std::string& error) {
   return fmt::format("Not saved: cannot write to {} ({}). Set HANGSIGHT_DIR.\n",
                      Printable(origin.directory.string()), error);
@@ -81,6 +84,8 @@ void Announcer::OnBulletin(const pb::Bulletin& bulletin) {
   }
   // An earlier version that is still being saved must not have the last word.
   if (unprinted_.contains(outline.id())) PrintAll("");
+  if (!outline.actions().empty())
+    head_start_ = loop_.After(kHeadStart, [this] { head_start_ = nullptr; });
   const std::string details = Details({0, bulletin.kept_on(), bulletin.kept_in()}, outline, "");
   Publish(outline, PrintableLines(NewsIn(bulletin, details)), bulletin.verdict(), details);
 }

@@ -36,7 +36,7 @@ class Announcer {
   // Other nodes save its report.
   void OnBulletin(const pb::Bulletin& bulletin);
 
-  bool busy() const { return saving_; }
+  bool busy() const { return saving_ || head_start_ != nullptr; }
 
  private:
   void SaveNext();
@@ -59,6 +59,7 @@ class Announcer {
   std::set<uint64_t> actions_printed_;
   bool saving_ = false;
   Subscription impatience_;
+  Subscription head_start_;
 };
 
 }  // namespace hangsight

@@ -107,7 +107,8 @@ void Leader::OnFollowerLost(LinkId link, Instant now) {
 }
 
 void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
-  if (round_ && RoundIsOverdue(now)) EndRound(now);
+  // After a long diagnosis `now` is stale, and a round begun with it would be overdue at once.
+  if (round_ && RoundIsOverdue(now)) return EndRound(now);
   if (stragglers_.Assess(now)) suspicion_.Look();
   if (pauses_.Assess(now)) suspicion_.Look();
   if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
@@ -180,6 +181,8 @@ void Leader::BeginRound(Instant now) {
         AskAbout(report, finding, false, crowd, pull);
     }
   }
+  // A crowd's next pull may come after a short grace, too late to see who is saving.
+  if (crowd && interest() != Suspicion::Interest::kNone) pull.set_writes(true);
   if (crowd) pull.set_budget(kFocusBudget / (pull.focus_size() + 1) + 1);
   for (const auto& [link, follower] : followers_) {
     round_->awaited.insert(link);
@@ -214,7 +217,7 @@ void Leader::EndRound(Instant now) {
   roster_.Compare(snapshot, now);
   const auto jobs = SplitIntoJobs(snapshot);
   tracker_.Update(jobs, now, std::bind_front(&Leader::Advise, this));
-  SendReports();
+  SendReports(round.awaited);
   for (const auto& [link, query] : round.queries) Answer(link, query);
   if (!round.awaited.empty()) return suspicion_.Look();
   for (const auto& job : jobs) TellCoverage(*job);
@@ -236,9 +239,11 @@ void Leader::Advise(const Job& job, pb::Report& report) {
   AdviseOnNonfinite(job, report);
 }
 
-void Leader::SendReports() {
+void Leader::SendReports(const std::set<LinkId>& silent) {
   Circulation::Directories present;
-  for (const auto& [link, follower] : followers_) present[follower.node] = follower.directory;
+  for (const auto& [link, follower] : followers_) {
+    if (!silent.contains(link)) present[follower.node] = follower.directory;
+  }
   for (const History& history : tracker_.histories()) {
     const pb::Report& report = history.report();
     if (IsBlank(report)) continue;

@@ -69,7 +69,7 @@ class Leader {
   void EndRound(Instant now);
   void OnTiming(const pb::Timing& timing, Instant now);
   void Advise(const Job& job, pb::Report& report);
-  void SendReports();
+  void SendReports(const std::set<LinkId>& silent);
   void Answer(LinkId link, const pb::Query& query);
   void TellCoverage(const Job& job);
 
