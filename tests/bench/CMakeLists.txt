@@ -37,7 +37,7 @@ add_dependencies(benchmarks fleet)
 # Just enough nodes to be a crowd.
 foreach(fault mismatch world-mismatch death)
   add_test(NAME fleet.${fault} COMMAND fleet --nodes 80 --fault ${fault} --healthy 0.2)
-  set_tests_properties(fleet.${fault} PROPERTIES TIMEOUT 300)
+  set_tests_properties(fleet.${fault} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
 endforeach()
 
 add_executable(paced_rank EXCLUDE_FROM_ALL paced_rank.cpp)

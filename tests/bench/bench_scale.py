@@ -6,7 +6,7 @@ import tempfile
 from bench import heading, show
 
 SIZES = (8192, 32768, 131072)
-FAULTS = ("mismatch", "skip", "death", "cycle", "absent")
+FAULTS = ("mismatch", "skip", "death", "cycle", "absent", "stall", "rack")
 
 
 def measure(bench, ranks, fault, *options):

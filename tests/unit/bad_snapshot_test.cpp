@@ -23,6 +23,14 @@ TEST(BadSnapshot, ProcessWithImpossibleCallsCountsAsUnwatched) {
   }
 }
 
+TEST(BadSnapshot, ProcessWithALaneTwiceCountsAsUnwatched) {
+  Scene scene = TwoOfThreeWait();
+  pb::Member& member = scene[2].Finished(AllReduce()).member();
+  *member.add_lanes() = member.lanes(0);
+  scene[2].Exited(0);
+  EXPECT_EQ(SplitIntoJobs(scene.snapshot).at(0)->ranks().size(), 2U);
+}
+
 TEST(BadSnapshot, AgesCanBeAdded) {
   Scene scene(1);
   scene.snapshot.mutable_nodes(0)->set_now_ns(INT64_MAX);

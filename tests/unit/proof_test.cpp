@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "diagnosis/stalls.h"
 #include "unit/scene.h"
 
 namespace hangsight {
@@ -25,6 +26,15 @@ TEST(Needed, LeaverNeverMadeTheCall) {
   EXPECT_EQ(CulpritsOf(finding), RankSet{2});
   EXPECT_EQ(SetOf(finding.waiting()), (RankSet{0, 1}));
   EXPECT_TRUE(finding.proven());
+}
+
+TEST(Arrival, CallThatASnapshotLeavesOutIsNoOlderThanTheNextShows) {
+  Scene scene(1);
+  auto& calls = *scene[0].Finished(AllReduce(), 30ms).member().mutable_lanes(0)->mutable_calls();
+  calls.erase(calls.begin());
+  const auto jobs = SplitIntoJobs(scene.snapshot);
+  const MemberView* member = jobs.at(0)->ranks()[0].members[0];
+  EXPECT_EQ(SinceArrival({member, &member->data->lanes(0)}, 1), 30ms);
 }
 
 TEST(Needed, NotIfNobodyWaits) {

@@ -59,10 +59,11 @@ std::pair<uint64_t, uint64_t> RunOf(const End& end, uint64_t seq) {
 }
 
 // The end whose host got furthest tells most. In a large job, only some give their history.
-const End& Witness(const Side& side) {
-  constexpr int kHistory = 40;
-  const auto worth = [](const End& end) {
-    return std::tuple(end.lane->calls_size() >= kHistory, end.lane->made(), end.lane->calls_size());
+const End& Witness(const Side& side, uint64_t seq) {
+  constexpr uint64_t kHistory = 40;
+  const uint64_t long_before = std::max(seq, kHistory + 1) - kHistory;
+  const auto worth = [&](const End& end) {
+    return std::tuple(end.Find(long_before) != nullptr, end.lane->made(), end.lane->calls_size());
   };
   return *std::max_element(side.begin(), side.end(),
                            [&](const End& a, const End& b) { return worth(a) < worth(b); });
@@ -110,8 +111,8 @@ void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding
   const auto sides = SidesOf(job, finding);
   if (!sides) return;
   const auto& [odd_side, usual_side] = *sides;
-  const End& odd = Witness(odd_side);
-  const End& usual = Witness(usual_side);
+  const End& odd = Witness(odd_side, finding.seq());
+  const End& usual = Witness(usual_side, finding.seq());
   const auto [odd_first, odd_last] = RunOf(odd, finding.seq());
   const auto [usual_first, usual_last] = RunOf(usual, finding.seq());
   const uint64_t first = std::max(odd_first, usual_first);

@@ -79,8 +79,14 @@ bool IsLate(const End& end, uint64_t seq) {
 std::optional<Duration> SinceArrival(const End& end, uint64_t seq) {
   const pb::Call* call = end.Find(seq);
   if (call == nullptr) {
-    // Only calls that others have followed drop out of a snapshot.
-    return end.lane->finished() >= seq ? std::optional(Duration::max()) : std::nullopt;
+    if (end.lane->finished() < seq) return std::nullopt;
+    // It has dropped out of the snapshot, and is at least as old as the next finished one.
+    for (const pb::Call& later : end.lane->calls()) {
+      if (later.seq() > seq && later.seq() <= end.lane->finished()) {
+        return end.rank().Age(std::max(later.made_ns(), later.reached_ns()));
+      }
+    }
+    return Duration::max();
   }
   if (call->reached_ns() != 0) return end.rank().Age(call->reached_ns());
   if (IsInside(end, *call)) return end.rank().Age(call->made_ns());

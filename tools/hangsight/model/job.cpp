@@ -32,9 +32,30 @@ bool DriverHangs(const MemberView& member) {
   return false;
 }
 
-// The diagnosis counts on a lane's calls being in order, and among those that it has made.
+FlatMap<LaneKey, const pb::Lane*> LanesOf(const pb::Member& member) {
+  FlatMap<LaneKey, const pb::Lane*>::Entries lanes;
+  lanes.reserve(member.lanes_size());
+  for (const pb::Lane& lane : member.lanes()) {
+    lanes.emplace_back(LaneKey(OpOf(lane.op()), lane.peer()), &lane);
+  }
+  return FlatMap<LaneKey, const pb::Lane*>(std::move(lanes));
+}
+
+bool HasRepeatedLane(const pb::Member& member) {
+  const auto& lanes = member.lanes();
+  const auto out_of_order = [](const pb::Lane& one, const pb::Lane& next) {
+    return LaneKey(OpOf(one.op()), one.peer()) >= LaneKey(OpOf(next.op()), next.peer());
+  };
+  // Watchers send them in order, which spares the index.
+  return std::adjacent_find(lanes.begin(), lanes.end(), out_of_order) != lanes.end() &&
+         std::ssize(LanesOf(member)) != lanes.size();
+}
+
+// The diagnosis counts on lanes being distinct, and on a lane's calls being in order and among
+// those that it has made.
 bool IsWellFormed(const pb::Process& process) {
   for (const pb::Member& member : process.members()) {
+    if (HasRepeatedLane(member)) return false;
     for (const pb::Lane& lane : member.lanes()) {
       uint64_t last = 0;
       for (const pb::Call& call : lane.calls()) {
@@ -62,15 +83,6 @@ bool DrivesSeveralGpus(const pb::Process& process) {
     }
   }
   return false;
-}
-
-FlatMap<LaneKey, const pb::Lane*> LanesOf(const pb::Member& member) {
-  FlatMap<LaneKey, const pb::Lane*>::Entries lanes;
-  lanes.reserve(member.lanes_size());
-  for (const pb::Lane& lane : member.lanes()) {
-    lanes.emplace_back(LaneKey(OpOf(lane.op()), lane.peer()), &lane);
-  }
-  return FlatMap<LaneKey, const pb::Lane*>(std::move(lanes));
 }
 
 // A pb::Standing without its ranks, which is cheap to make and to compare.
