@@ -63,6 +63,18 @@ journal::Journal& MapJournal(const Descriptor& file) {
   return journal;
 }
 
+// Spares the first lap's calls their page faults, on kernels from 5.14. In pieces, since the
+// program's own mmap waits for each.
+void PopulateFirstRing(journal::RecordRings& rings) {
+  constexpr int kPopulateForWriting = 23;  // MADV_POPULATE_WRITE, which older headers lack.
+  constexpr uintptr_t kPiece = 64 << 10;
+  const auto start = reinterpret_cast<uintptr_t>(rings.slots.data());
+  const auto end = reinterpret_cast<uintptr_t>(&rings.slots[journal::kRecords]);
+  for (uintptr_t piece = (start + kPiece - 1) / kPiece * kPiece; piece < end; piece += kPiece) {
+    if (madvise(reinterpret_cast<void*>(piece), kPiece, kPopulateForWriting) != 0) return;
+  }
+}
+
 // Tells `hangsight run` that there is a rank, even if it is gone before a watcher is up.
 void Knock(const std::string& supervisor) {
   const control::AbstractAddress address(supervisor);
@@ -121,7 +133,12 @@ void Shim::Create() {
   current_ = shim;
 
   shim->watcher.TryAttach();
-  StartThread(kLinkThread, [] { WithShim([](Shim& on) { on.watcher.Serve(on.orders); }); });
+  StartThread(kLinkThread, [] {
+    WithShim([](Shim& on) {
+      PopulateFirstRing(on.journal.records);
+      on.watcher.Serve(on.orders);
+    });
+  });
 }
 
 Shim* Shim::Activate() noexcept {

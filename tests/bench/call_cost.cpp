@@ -42,8 +42,8 @@ void DeepInBursts(benchmark::State& state) {
     for (size_t site = 0; site < kBurst; ++site) deep_calls::CallFrom(site, call);
   };
   const auto rest = [] { std::this_thread::sleep_for(std::chrono::milliseconds(30)); };
-  // Once round the journal, whose pages are made as they are first used.
-  for (int i = 0; i < 32; ++i) burst();
+  // Once round a further GPU's ring, whose pages are made as they are first used.
+  for (int i = 0; i < 8; ++i) burst();
   rest();
   while (state.KeepRunningBatch(kBurst)) {
     burst();
