@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(hangsight VERSION 0.1.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build fakegpu, the examples, tests and benchmarks" ON)
+# Libraries' headers take most of the compiler's time, and the shim's hooks gain from inlining.
+option(CMAKE_UNITY_BUILD "Compile each target as one file" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

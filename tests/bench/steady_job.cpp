@@ -74,9 +74,10 @@ int main(int count, char** arguments) {
     handle(gpu.event, 3);
     Capture(gpu);
     auto step = [&gpu] { Step(gpu); };
-    for (volatile int time = 0; time < 2; time = time + 1) {
+    for (volatile int time = 0; time < 2;) {
       together.arrive_and_wait();
       const bool counted = time == (variant == "cold" ? 0 : 1);
+      time = time + 1;
       if (counted) begin();
       for (size_t site = 0; site < 2 * deep_calls::kSites; ++site) deep_calls::CallFrom(site, step);
       if (counted) end();

@@ -91,8 +91,9 @@ int main() {
   level = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - 8192;
   constexpr std::array kWays = {Way<1024, 1>, Way<16, 2>,  Way<16, 3>,  InHandler,
                                 OnFiber,      Untabled<1>, Untabled<2>, Misdescribed};
-  for (volatile size_t turn = 0; turn < 2 * kWays.size(); turn = turn + 1) {
+  for (volatile size_t turn = 0; turn < 2 * kWays.size();) {
     kWays[turn % kWays.size()]();
+    turn = turn + 1;
   }
   pause();
 }
