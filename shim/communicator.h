@@ -8,6 +8,7 @@
 
 #include "hangsight/journal.h"
 #include "shim/gpu_marks.h"
+#include "shim/light_lock.h"
 #include "shim/nccl_api.h"
 #include "shim/origin.h"
 #include "shim/stream_order.h"
@@ -131,7 +132,7 @@ class alignas(64) Communicator {
   std::atomic<bool> failed_ = false;
 
   // NCCL allows one thread at a time on a communicator, so only teardown ever contends for this.
-  std::mutex launch_mutex_;
+  LightLock launch_mutex_;
   uint32_t serial_ = 0;
   size_t ring_ = 0;
   bool closed_ = true;

@@ -5,6 +5,8 @@
 #include <optional>
 #include <type_traits>
 
+#include "shim/import.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -13,9 +15,7 @@ std::optional<CudaDriver> Load() {
   CudaDriver driver{};
   bool complete = library != nullptr;
   const auto find = [&](auto& function, const char* name) {
-    if (library == nullptr) return;
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    complete = complete && function != nullptr;
+    if (library != nullptr) complete &= Import(library, name, function);
   };
   // Not the _ptsz variants: NCCL takes stream 0 for the legacy stream.
   find(driver.device_get, "cuDeviceGet");

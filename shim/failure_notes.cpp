@@ -25,8 +25,7 @@ struct ThreadNotes {
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadNotes thread_notes{};
 
 // A thread's own list of exceptions cannot change while it is in here.
-uintptr_t HandledByThisThread(const PythonRuntime& python) {
-  const uintptr_t thread = python.OwnThread();
+uintptr_t HandledByThisThread(const PythonRuntime& python, uintptr_t thread) {
   OwnMemory memory;
   return thread != 0 ? python::ExceptionReader(python.ReaderOf(memory)).Handled(thread) : 0;
 }
@@ -64,8 +63,8 @@ void FailureNotes::OnAllocationFailed(uint64_t bytes) {
   const KeepErrno keep;
   const Instant earlier = bytes == thread_notes.failed_bytes ? FailureRetried() : Instant();
   const bool autograd = IsAutogradThread();
-  const journal::FailedAllocation failure{bytes, sites_.Current(autograd), Now(),
-                                          journal_.records.total()};
+  const journal::FailedAllocation failure{bytes, sites_.Current(sites_.FindCaller(), autograd),
+                                          Now(), journal_.records.total()};
   thread_notes.failed_at = failure.time;
   thread_notes.failed_bytes = bytes;
   thread_notes.failed_python_site = sites_.CurrentInPython(autograd);
@@ -96,11 +95,11 @@ void FailureNotes::OnAllocated(uint64_t bytes) {
   published.Store(failure);
 }
 
-void FailureNotes::BeforeCall() {
+void FailureNotes::BeforeCall(PythonRuntime::Caller caller) {
   // The thread has gone on without that memory, so its next request is no retry.
   thread_notes.failed_at = {};
-  if (!CanReadExceptions()) return;
-  const uintptr_t exception = HandledByThisThread(sites_.python());
+  if (!caller || !layout_fits_) return;
+  const uintptr_t exception = HandledByThisThread(sites_.python(), *caller);
   if (exception != thread_notes.exception) OnOtherHandled(exception);
 }
 
@@ -117,7 +116,7 @@ void FailureNotes::BeforeCall() {
 // PyTorch aborts communicators on threads of its own.
 uintptr_t FailureNotes::HandledAtTeardown() const {
   const PythonRuntime& python = sites_.python();
-  if (python.OwnThread() != 0) return HandledByThisThread(python);
+  if (const uintptr_t own = python.OwnThread()) return HandledByThisThread(python, own);
   CheckedMemory memory(gettid());
   return python::ExceptionReader(python.ReaderOf(memory)).Handled(python.OldestThread());
 }

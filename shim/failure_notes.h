@@ -15,7 +15,7 @@ class FailureNotes {
   // These are for the thread that it happens on.
   void OnAllocationFailed(uint64_t bytes);
   void OnAllocated(uint64_t bytes);
-  void BeforeCall();
+  void BeforeCall(PythonRuntime::Caller caller);
   void BeforeTeardown();
   // `exception` is the address of a Python object.
   void OnUncaught(uintptr_t exception);

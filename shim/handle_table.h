@@ -7,6 +7,8 @@
 #include <mutex>
 #include <utility>
 
+#include "shim/handle_hash.h"
+
 namespace hangsight::shim {
 
 // A value for each of CUDA's handles. Threads that use different handles share no lock, and entries
@@ -61,10 +63,7 @@ class HandleTable {
     Value value{};
   };
 
-  Entry& FirstFor(uintptr_t handle) const {
-    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    return lists_[(handle * kGoldenRatio) >> (64 - kListBits)];
-  }
+  Entry& FirstFor(uintptr_t handle) const { return lists_[HashOfHandle(handle, kListBits)]; }
 
   template <typename Use>
   bool IfKnown(uintptr_t handle, Use use) const {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <type_traits>
 
+#include "shim/import.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -35,8 +37,7 @@ std::optional<CopyDriver> LoadCopyDriver() {
   void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   CopyDriver driver{};
   const auto find = [&](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    return function != nullptr;
+    return Import(library, name, function);
   };
   if (library != nullptr && find(driver.host_register, "cuMemHostRegister_v2") &&
       find(driver.device_pointer, "cuMemHostGetDevicePointer_v2") &&

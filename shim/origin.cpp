@@ -7,8 +7,9 @@ namespace hangsight::shim {
 
 Origin CurrentOrigin(Shim& shim) {
   const int32_t thread = EnlistThread(shim.journal);
-  shim.failures.BeforeCall();
-  return {.site = shim.sites.Current(ThreadIsAutograd()), .thread = thread};
+  const PythonRuntime::Caller caller = shim.sites.FindCaller();
+  shim.failures.BeforeCall(caller);
+  return {.site = shim.sites.Current(caller, ThreadIsAutograd()), .thread = thread};
 }
 
 }  // namespace hangsight::shim

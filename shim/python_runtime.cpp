@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "shim/import.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -18,14 +20,14 @@ constexpr bool kLayoutsApply = false;
 constexpr int kMaxThreads = 4096;
 
 // The line that a report shows is nearly always among the innermost.
-constexpr int kNearFrames = 6;
+constexpr size_t kNearFrames = 6;
 
 template <typename Pointer>
 bool Find(const char* name, Pointer& to) {
-  to = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
+  if (Import(RTLD_DEFAULT, name, to)) return true;
   // The host must not find our error there.
-  if (!to) dlerror();
-  return static_cast<bool>(to);
+  dlerror();
+  return false;
 }
 
 int MinorOf(std::string_view version) {
@@ -55,11 +57,15 @@ template <size_t kVersion>
   OwnMemory memory;
   const python::Reader reader(python::kLayouts[kVersion], code_type, memory);
   uint64_t key = 0;
-  int depth = 0;
-  const bool whole = reader.Walk(thread, [&](const python::RawFrame& frame) {
-    key = Chain(key,
-                depth++ < kNearFrames ? reader.Fingerprint(frame) : reader.RoughFingerprint(frame));
-  });
+  uintptr_t next = reader.InnermostOf(thread);
+  const auto near = [&](const python::RawFrame& frame) {
+    key = Chain(key, reader.Fingerprint(frame));
+  };
+  const auto far = [&](const python::RawFrame& frame) {
+    key = Chain(key, reader.RoughFingerprint(frame));
+  };
+  const bool whole = reader.WalkOn(next, kNearFrames, near) &&
+                     reader.WalkOn(next, journal::kMaxStackDepth - kNearFrames, far);
   return whole ? key : 0;
 }
 
@@ -84,11 +90,6 @@ PythonRuntime::PythonRuntime() {
   layout_ = known ? layout : nullptr;
   minor_ = known ? layout->minor : python::kAbsent;
   if (known) key_of_ = KeyFunctionFor(*layout, std::make_index_sequence<python::kLayouts.size()>());
-}
-
-uint64_t PythonRuntime::OwnKey() const {
-  const uintptr_t thread = OwnThread();
-  return thread != 0 ? key_of_(thread, code_type_) : 0;
 }
 
 bool PythonRuntime::readable() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "hangsight/memory.h"
 #include "hangsight/python_reader.h"
 
@@ -15,6 +17,10 @@ class PythonRuntime {
   // False for an unknown interpreter, and for one that has not started or is freeing its threads.
   bool readable() const;
 
+  // As OwnThread(), and nothing unless it is readable.
+  using Caller = std::optional<uintptr_t>;
+  Caller FindCaller() const { return readable() ? Caller(OwnThread()) : std::nullopt; }
+
   // The rest are for a readable one.
 
   template <typename Memory>
@@ -26,7 +32,7 @@ class PythonRuntime {
   uintptr_t OwnThread() const { return own_thread_(); }
 
   // The chained fingerprints of the calling thread's frames. Zero if it has none.
-  uint64_t OwnKey() const;
+  uint64_t OwnKey(uintptr_t thread) const { return thread != 0 ? key_of_(thread, code_type_) : 0; }
 
   // Usually the main thread. The others can be reached from it.
   uintptr_t OldestThread() const;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shim/communicator.h"
+#include "shim/handle_hash.h"
 
 namespace hangsight::shim {
 
@@ -53,8 +54,7 @@ class Registry {
   using Set = std::array<std::atomic<Communicator*>, 4>;
 
   Set& CacheSet(ncclComm_t handle) {
-    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    return cache_[(reinterpret_cast<uintptr_t>(handle) * kGoldenRatio) >> (64 - kCacheBits)];
+    return cache_[HashOfHandle(reinterpret_cast<uintptr_t>(handle), kCacheBits)];
   }
   Communicator* FindSlowly(ncclComm_t handle);
 

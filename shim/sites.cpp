@@ -1,14 +1,10 @@
 #include "shim/sites.h"
 
 #include "hangsight/text.h"
-#include "shim/backward_caller.h"
 #include "shim/keep_errno.h"
 
 namespace hangsight::shim {
 namespace {
-
-// Room for those of the shim and the unwinder, which are left out later.
-constexpr size_t kOwnFrames = 16;
 
 // Without directories, which differ between nodes.
 uint64_t IdOf(const std::vector<python::Frame>& frames) {
@@ -37,24 +33,28 @@ Sites::Sites(journal::Journal& journal, bool on)
   journal.python.Store(python_.Describe());
 }
 
-uint64_t Sites::Current(bool autograd) {
+uint64_t Sites::Current(PythonRuntime::Caller caller, bool autograd) {
   if (!on_) return 0;
   const KeepErrno keep;
-  const uint64_t id = CurrentInPython(autograd);
+  const uint64_t id = caller ? FromPython(*caller, autograd) : 0;
   return id != 0 ? id : FromNativeFrames();
 }
 
-uint64_t Sites::FromPython(bool autograd) {
+uint64_t Sites::FromPython(uintptr_t thread, bool autograd) {
   BackwardCaller* caller = autograd ? &OwnBackwardCaller(python_) : nullptr;
   const uint64_t callers_key = caller != nullptr ? caller->Key() : 0;
-  const uint64_t key = Chain(python_.OwnKey(), callers_key);
+  const uint64_t key = Chain(python_.OwnKey(thread), callers_key);
   if (key == 0) return 0;
-  if (const uint64_t known = cache_.Find(key)) return known;
+  const uint64_t known = cache_.Find(key);
+  return known != 0 ? known : LearnFromPython(thread, caller, callers_key, key);
+}
 
+[[gnu::noinline]] uint64_t Sites::LearnFromPython(uintptr_t thread, BackwardCaller* caller,
+                                                  uint64_t callers_key, uint64_t key) {
   std::vector<python::Frame> frames;
   OwnMemory memory;
   const auto own = python_.ReaderOf(memory);
-  if (const uintptr_t thread = python_.OwnThread()) {
+  if (thread != 0) {
     own.Walk(thread, [&](const python::RawFrame& frame) { own.Resolve(frame, frames); });
   }
   bool whole = true;
@@ -82,7 +82,7 @@ uint64_t Sites::Add(const std::vector<python::Frame>& frames) {
 }
 
 uint64_t Sites::ByUnwinding(const StackShapes::Stack& stack) {
-  std::array<void*, journal::kMaxStackDepth + kOwnFrames> room;
+  std::array<void*, kMostUnwoundFrames> room;
   const NativeStack::Capture capture = native_.Take(room);
   uint64_t id = cache_.Find(capture.key);
   if (id == 0) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hangsight/journal.h"
+#include "shim/backward_caller.h"
 #include "shim/native_stack.h"
 #include "shim/python_runtime.h"
 #include "shim/site_cache.h"
@@ -17,12 +18,16 @@ class Sites {
 
   bool on() const { return on_; }
 
+  // Nothing if sites are off.
+  PythonRuntime::Caller FindCaller() const { return on_ ? python_.FindCaller() : std::nullopt; }
+
   // As journal::Record::site. `autograd` is as in journal::ThreadInfo.
-  uint64_t Current(bool autograd);
+  uint64_t Current(PythonRuntime::Caller caller, bool autograd);
 
   // The same, but zero rather than a native site.
   uint64_t CurrentInPython(bool autograd) {
-    return on_ && python_.readable() ? FromPython(autograd) : 0;
+    const PythonRuntime::Caller caller = FindCaller();
+    return caller ? FromPython(*caller, autograd) : 0;
   }
 
   // The same for frames that were read elsewhere, innermost first.
@@ -32,7 +37,9 @@ class Sites {
 
  private:
   // Zero if there are no Python frames.
-  uint64_t FromPython(bool autograd);
+  uint64_t FromPython(uintptr_t thread, bool autograd);
+  uint64_t LearnFromPython(uintptr_t thread, BackwardCaller* caller, uint64_t callers_key,
+                           uint64_t key);
   uint64_t FromNativeFrames();
   uint64_t ByUnwinding(const StackShapes::Stack& stack);
 

@@ -25,11 +25,8 @@ constexpr bool kCallsPushAddresses = false;
 constexpr size_t kMostShapeBytes = 1 << 20;
 constexpr int kMostShapesOfADepth = 16;
 
-// With room for our own frames, which a site leaves out.
-constexpr size_t kMostFramesInAShape = journal::kMaxStackDepth + 16;
-
 std::vector<UnwoundFrame> FramesBy(const Unwinder& unwinder) {
-  std::vector<UnwoundFrame> frames(kMostFramesInAShape);
+  std::vector<UnwoundFrame> frames(kMostUnwoundFrames);
   const LoaderUse use;
   frames.resize(unwinder.frames(frames));
   return frames;

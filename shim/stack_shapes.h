@@ -9,6 +9,9 @@
 
 namespace hangsight::shim {
 
+// With room for those of the shim and the unwinder, which a site leaves out.
+inline constexpr size_t kMostUnwoundFrames = journal::kMaxStackDepth + 16;
+
 // Recognises a native stack without unwinding it again. A shape says where a stack that was unwound
 // had its return addresses and frame pointers. A stack as deep, with the same words in those
 // places, would unwind the same way. This takes no lock, and only ever reads stack that is in use.

@@ -18,6 +18,8 @@
 #define QUOTED(text) #text
 #define SYMBOL(name) QUOTED(name)
 
+#include "shim/import.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -33,12 +35,6 @@ struct {
   decltype(&unw_step) step;
   decltype(&unw_get_reg) get_register;
 } libunwind;
-
-template <typename Function>
-bool Import(void* library, const char* name, Function& to) {
-  to = reinterpret_cast<Function>(dlsym(library, name));
-  return to != nullptr;
-}
 
 size_t UnwindWithLibunwind(std::span<void*> addresses) {
   return std::max(0, libunwind.backtrace(addresses.data(), static_cast<int>(addresses.size())));

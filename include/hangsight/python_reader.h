@@ -45,19 +45,30 @@ class Reader {
   // that of a running thread can be.
   template <typename Visit>
   bool Walk(uintptr_t thread, Visit visit) const {
-    uintptr_t frame = Word(thread + layout_.thread_frame);
-    if (frame != 0 && layout_.cframe_frame != kAbsent) frame = Word(frame + layout_.cframe_frame);
-    for (size_t steps = 0, depth = 0; frame != 0 && depth < journal::kMaxStackDepth; ++steps) {
-      if (steps > 4 * journal::kMaxStackDepth) return false;
-      if (layout_.frame_owner == kAbsent ||
-          Get<uint8_t>(frame + layout_.frame_owner) < kFirstForeignOwner) {
-        // From 3.14 the low bits are a tag.
-        const uintptr_t code = Word(frame + layout_.frame_code) & ~uintptr_t{3};
-        if (code == 0 || Word(code + kObjectType) != code_type_) return false;
-        visit(RawFrame{code, OffsetOf(frame, code)});
-        ++depth;
+    uintptr_t frame = InnermostOf(thread);
+    return WalkOn(frame, journal::kMaxStackDepth, visit);
+  }
+
+  uintptr_t InnermostOf(uintptr_t thread) const {
+    const uintptr_t frame = Word(thread + layout_.thread_frame);
+    return frame != 0 && layout_.cframe_frame != kAbsent ? Word(frame + layout_.cframe_frame)
+                                                         : frame;
+  }
+
+  // The same for at most so many, from `frame`, which it moves past them.
+  template <typename Visit>
+  bool WalkOn(uintptr_t& frame, size_t most, Visit visit) const {
+    const uintptr_t tag = layout_.minor >= 14 ? 3 : 0;
+    for (size_t foreign = 0; frame != 0 && most > 0; frame = Word(frame + layout_.frame_previous)) {
+      if (layout_.frame_owner != kAbsent &&
+          Get<uint8_t>(frame + layout_.frame_owner) >= kFirstForeignOwner) {
+        if (++foreign > 3 * journal::kMaxStackDepth) return false;
+        continue;
       }
-      frame = Word(frame + layout_.frame_previous);
+      const uintptr_t code = Word(frame + layout_.frame_code) & ~tag;
+      if (code == 0 || Word(code + kObjectType) != code_type_) return false;
+      visit(RawFrame{code, OffsetOf(frame, code)});
+      --most;
     }
     return true;
   }
@@ -65,18 +76,9 @@ class Reader {
   // Cheap, and the same only for the same place. The address of the code is not enough: once it is
   // freed, the next that is compiled tends to get it, and those of its strings too.
   uint64_t Fingerprint(const RawFrame& frame) const {
-    const uintptr_t code = frame.code;
-    const uint64_t place = code ^ (static_cast<uint64_t>(frame.offset) << 47);
-    if (layout_.code_version != kAbsent) {
-      const uint64_t version = Get<uint32_t>(code + layout_.code_version);
-      if (version != 0) return Fold(place, version);
-    }
-    // Names are interned, and so have their hashes.
-    const uintptr_t name = Word(code + layout_.code_name);
-    const uint64_t first_line = Get<uint32_t>(code + layout_.code_first_line);
-    const Characters file = CharactersOf(Word(code + layout_.code_file));
-    return Fold(place, Word(name + kStringHash) + first_line) + HashOfLines(code, name) +
-           3 * HashOfEnd(file.data, file.count * file.width);
+    const uint64_t version =
+        layout_.code_version != kAbsent ? Get<uint32_t>(frame.code + layout_.code_version) : 0;
+    return PlaceOf(frame) + (version != 0 ? version * XXH_PRIME64_2 : HashOfSource(frame.code));
   }
 
   // Cheaper where code has no version, since a function is then known by its code object alone.
@@ -84,13 +86,12 @@ class Reader {
     constexpr uint32_t kFunctionFlag = 1;
     const uintptr_t code = frame.code;
     if (layout_.code_version != kAbsent ||
-        (Get<uint32_t>(code + (layout_.minor < 11 ? 36 : 48)) & kFunctionFlag) == 0) {
+        (Get<uint32_t>(code + (layout_.minor < 11 ? 36 : 48)) & kFunctionFlag) == 0) [[unlikely]] {
       return Fingerprint(frame);
     }
-    const uint64_t first_line = Get<uint32_t>(code + layout_.code_first_line);
-    return Fold(
-        code ^ (static_cast<uint64_t>(frame.offset) << 47),
-        Word(code + layout_.code_file) + 3 * Word(code + layout_.code_name) + (first_line << 40));
+    const uint64_t origin = Word(code + layout_.code_file) + 2 * Word(code + layout_.code_name) +
+                            (uint64_t{Get<uint32_t>(code + layout_.code_first_line)} << 40);
+    return PlaceOf(frame) + origin * XXH_PRIME64_2;
   }
 
   std::string FileOf(const RawFrame& frame) const {
@@ -116,7 +117,7 @@ class Reader {
     const uintptr_t table = Word(frame.code + layout_.code_line_table);
     const size_t size = Word(table + kObjectLength);
     if (size > kMaxTable) return;  // More likely a stale frame than such a function.
-    const int64_t line = LineAt(layout_.minor, Bytes(table + kBytesData, size, kMaxTable),
+    const int64_t line = LineAt(layout_.minor, Bytes(table + kBytesData, size),
                                 Get<int32_t>(frame.code + layout_.code_first_line), frame.offset);
     if (line > 0) frames.push_back({FileOf(frame), FunctionOf(frame), static_cast<int>(line)});
   }
@@ -146,8 +147,8 @@ class Reader {
     return static_cast<int64_t>(Word(field) - code - layout_.code_size);
   }
 
-  std::string Bytes(uintptr_t address, size_t size, size_t limit) const {
-    std::string bytes(std::min(size, limit), '\0');
+  std::string Bytes(uintptr_t address, size_t size) const {
+    std::string bytes(size, '\0');
     return memory_.Read(address, bytes.data(), bytes.size()) ? bytes : "";
   }
 
@@ -160,6 +161,19 @@ class Reader {
     // An instance of a subclass of str.
     if ((state & kCompact) == 0) data = Word(string + layout_.unicode_data);
     return {data, Word(string + kObjectLength), width};
+  }
+
+  static uint64_t PlaceOf(const RawFrame& frame) {
+    return frame.code + (static_cast<uint64_t>(frame.offset) << 47);
+  }
+
+  uint64_t HashOfSource(uintptr_t code) const {
+    // Names are interned, and so have their hashes.
+    const uintptr_t name = Word(code + layout_.code_name);
+    const uint64_t first_line = Get<uint32_t>(code + layout_.code_first_line);
+    const Characters file = CharactersOf(Word(code + layout_.code_file));
+    return Word(name + kStringHash) + first_line * XXH_PRIME64_2 + HashOfLines(code, name) +
+           3 * HashOfEnd(file.data, file.count * file.width);
   }
 
   // Of the length and the last 16 bytes. A shorter text follows a header that does not change.
@@ -183,7 +197,7 @@ class Reader {
   // As UTF-8, with the bytes that Python could not decode in a file's name put back.
   std::string Text(uintptr_t string) const {
     const Characters text = CharactersOf(string);
-    const std::string raw = Bytes(text.data, text.count * text.width, kMaxCharacters * text.width);
+    const std::string raw = Bytes(text.data, std::min(text.count, kMaxCharacters) * text.width);
     std::string result;
     for (size_t i = 0; i + text.width <= raw.size(); i += text.width) {
       uint32_t point = 0;
