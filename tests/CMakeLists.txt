@@ -15,7 +15,7 @@ target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp
   unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp unit/rank_set_test.cpp)
 target_sources(unit_tests PRIVATE unit/call_clock_test.cpp unit/handle_table_test.cpp
-  unit/stream_order_test.cpp)
+  unit/inquiry_test.cpp unit/likewise_test.cpp unit/stream_order_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/rhythm_test.cpp unit/time_log_test.cpp unit/timing_advice_test.cpp unit/advice_test.cpp)
 target_link_libraries(unit_tests PRIVATE hangsight_watcher simulated_jobs GTest::gtest_main)
@@ -51,7 +51,7 @@ add_executable(scale_test scale/hub.cpp scale/main.cpp scale/nodes.cpp scale/tra
 target_link_libraries(scale_test PRIVATE hangsight_watcher CLI11::CLI11)
 target_include_directories(scale_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 set_target_properties(scale_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-foreach(fault mismatch skip death cycle absent stall rack)
+foreach(fault mismatch skip death cycle absent stall rack every-node)
   add_test(NAME scale.${fault} COMMAND scale_test 2048 ${fault} --save scale-${fault})
   set_tests_properties(scale.${fault} PROPERTIES TIMEOUT 300)
 endforeach()

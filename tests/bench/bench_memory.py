@@ -47,7 +47,7 @@ def measure(bench, nodes, jobs, load):
         (watcher,) = job.watchers()
         time.sleep(filling)
         ranks, watchers, journals = [], [], []
-        for _ in range(bench.runs(24)):
+        for _ in range(bench.runs(120)):
             ranks.append(max(ranks_of(job)) - plain)
             journals.append(resident_in_journals(watcher))
             watchers.append(resident(watcher) - journals[-1])

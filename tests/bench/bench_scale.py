@@ -6,7 +6,7 @@ import tempfile
 from bench import heading, show
 
 SIZES = (8192, 32768, 131072)
-FAULTS = ("mismatch", "skip", "death", "cycle", "absent", "stall", "rack")
+FAULTS = ("mismatch", "skip", "death", "cycle", "absent", "stall", "rack", "every-node")
 
 
 def measure(bench, ranks, fault, *options):
@@ -34,7 +34,7 @@ def run(bench):
                 runs = range(bench.runs(3 if ranks == SIZES[0] else 1))
                 results = [measure(bench, ranks, fault, "--save", scratch) for _ in runs]
                 by_size[ranks] += results
-                label = f"{fault}, {ranks:,} ranks, {results[0]['pulls']:.0f} pulled"
+                label = f"{fault}, {ranks:,} ranks"
                 show(label, column(results, "verdict_s"), "s", goal=5)
 
     heading("For each rank, over all those faults")
@@ -48,9 +48,11 @@ def run(bench):
     show("slowest verdict", [max(column(results, "verdict_s"))], "s", goal=5)
     show("most memory", [max(column(results, "peak_mib"))], "MiB", goal=2048)
     show("longest printed verdict", [max(column(results, "verdict_lines"))], "lines", goal=40)
-    show("longest dump", [max(column(results, "dump_lines"))], "lines", goal=40)
+    show("longest dump, without stack frames", [max(column(results, "dump_lines"))], "lines", goal=40)
     for label, name, unit in (
         ("longest line", "dump_columns", "bytes"),
+        ("longest time without a beacon", "longest_call_s", "s"),
+        ("nodes asked for details", "nodes_inquired", ""),
         ("received for the verdict", "received_mb", "MB"),
         ("largest message", "largest_message_mib", "MiB"),
         ("the pull after the grace, with any stop order", "next_pull_s", "s"),

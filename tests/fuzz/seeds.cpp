@@ -104,7 +104,7 @@ Script Leading(const Snapshots& snapshots) {
       }));
       script.push_back(MessageFrom(party, [&](pb::Message& message) {
         message.mutable_pull_reply()->set_round(round);
-        *message.mutable_pull_reply()->mutable_node() = nodes[party];
+        message.mutable_pull_reply()->set_node(nodes[party].SerializeAsString());
       }));
     }
   }

@@ -50,6 +50,7 @@ WatcherProcess::WatcherProcess(Host& host, Timeline& timeline, sim::Network& net
                     report.set_name(std::to_string(timeline_.now() / 1s));
                   }}),
       pace_(Now()) {
+  if (host.in_crowd) roles_.set_largest_small_group(0);
   ScheduleTick(random.UpTo(20ms));
 }
 

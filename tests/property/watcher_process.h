@@ -27,6 +27,7 @@ struct Shim {
 struct Host {
   int number = 0;
   Duration clock_offset{};
+  bool in_crowd = false;
   std::set<uint64_t> sites;
   std::set<int> ports_heard_of;  // By any of its watchers, ever.
 };

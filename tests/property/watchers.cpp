@@ -19,6 +19,9 @@ constexpr Duration kSlowestStart = 1s;
 
 constexpr Duration kCheckInterval = 50ms;
 
+// With these seeds, snapshots are pulled as from a crowd.
+constexpr uint64_t kCrowdEvery = 3;
+
 }  // namespace
 
 Watchers::Watchers(const Program& program, uint64_t seed, Timeline& timeline,
@@ -30,7 +33,9 @@ Watchers::Watchers(const Program& program, uint64_t seed, Timeline& timeline,
       network_(seed, timeline, disturbances),
       shims_(program.size()) {
   for (int number = 0; number < program.nodes(); ++number) {
-    nodes_.push_back({{.number = number, .clock_offset = 1h + random_.UpTo(1000h)}});
+    nodes_.push_back({{.number = number,
+                       .clock_offset = 1h + random_.UpTo(1000h),
+                       .in_crowd = seed % kCrowdEvery == 0}});
   }
   for (int rank = 0; rank < program.size(); ++rank) shims_[rank].rank = rank;
   for (const Disturbance& one : disturbances) timeline.At(one.from, [this, &one] { Strike(one); });

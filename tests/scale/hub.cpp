@@ -23,7 +23,7 @@ Duration CpuTime() {
 Hub::Hub()
     : leader_(
           Patience(), [](pb::Report& report) { report.set_name("training"); },
-          [this](LinkId, const pb::Message& message) { OnSend(message); }) {}
+          std::bind_front(&Hub::OnSend, this)) {}
 
 void Hub::Hear(Nodes& nodes) {
   for (int node = 0; node < nodes.size(); ++node) {
@@ -34,15 +34,26 @@ void Hub::Hear(Nodes& nodes) {
   attached_ = true;
 }
 
+template <typename Work>
+void Hub::Count(Work work) {
+  call_began_ = CpuTime();
+  work();
+  const Duration time = CpuTime() - call_began_;
+  cost_.time += time;
+  cost_.longest_call = std::max(cost_.longest_call, time);
+}
+
 void Hub::Turn(Nodes& nodes) {
-  const Duration before = CpuTime();
-  leader_.Tick({LinkOf(1), LinkOf(2), LinkOf(3)}, now_);
-  cost_.time += CpuTime() - before;
-  if (const std::optional<pb::Pull> pull = std::exchange(pull_, std::nullopt)) {
-    ++cost_.pulls;
-    for (int node = 0; node < nodes.size(); ++node) {
-      const Instant arrival = now_ + Duration(500ms) * (node + 1) / nodes.size();
-      nodes.Reply(node, *pull, now_,
+  Count([&] { leader_.Tick({LinkOf(1), LinkOf(2), LinkOf(3)}, now_); });
+  if (!pulled_.empty()) ++cost_.pulls;
+  for (const bool inquiry : {false, true}) {
+    const pb::Pull pull = pull_;
+    const std::vector<int> asked = std::exchange(pulled_, {});
+    if (inquiry) cost_.nodes_inquired += static_cast<int>(asked.size());
+    for (const int node : asked) {
+      const Instant arrival =
+          now_ + Duration(500ms) * (inquiry ? nodes.size() : node + 1) / nodes.size();
+      nodes.Reply(node, pull, now_,
                   [&](const pb::Message& message) { Receive(node, message, arrival); });
     }
   }
@@ -53,20 +64,24 @@ void Hub::Receive(int node, const pb::Message& message, Instant now) {
   const std::string bytes = message.SerializeAsString();
   cost_.bytes_in += bytes.size();
   cost_.largest_message = std::max(cost_.largest_message, bytes.size());
-  const Duration before = CpuTime();
-  {
+  Count([&] {
     Arena arena(Arena::Use::kMessage);
     auto& parsed = arena.Make<pb::Message>();
     if (!parsed.ParseFromString(bytes)) throw std::logic_error("a message does not parse");
     leader_.OnMessage(LinkOf(node), parsed, now);
-  }
-  cost_.time += CpuTime() - before;
+  });
 }
 
-void Hub::OnSend(const pb::Message& message) {
+void Hub::OnSend(LinkId link, const pb::Message& message) {
   const std::string bytes = message.SerializeAsString();
   cost_.largest_message = std::max(cost_.largest_message, bytes.size());
-  if (message.has_pull() && !pull_) pull_ = message.pull();
+  if (message.has_pull()) {
+    if (pulled_.empty()) pull_ = message.pull();
+    pulled_.push_back(static_cast<int>(link - LinkOf(0)));
+  }
+  if (message.has_report() || message.has_bulletin()) {
+    cost_.until_report = cost_.time + CpuTime() - call_began_;
+  }
   if (message.has_report() && message.report().revision() != report_.revision()) {
     pb::Message parsed;
     if (!parsed.ParseFromString(bytes)) throw std::logic_error("a report does not parse");

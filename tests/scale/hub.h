@@ -1,7 +1,7 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "scale/nodes.h"
 #include "watcher/leader.h"
@@ -31,7 +31,10 @@ class Hub {
 
   struct Cost {
     Duration time{};
+    Duration until_report{};  // Zero if none was sent.
+    Duration longest_call{};  // Meanwhile the leader sends no beacon.
     int pulls = 0;
+    int nodes_inquired = 0;
     size_t bytes_in = 0;
     size_t largest_message = 0;
   };
@@ -39,13 +42,17 @@ class Hub {
   Cost TakeCost() { return std::exchange(cost_, {}); }
 
  private:
+  template <typename Work>
+  void Count(Work work);
   void Receive(int node, const pb::Message& message, Instant now);
-  void OnSend(const pb::Message& message);
+  void OnSend(LinkId link, const pb::Message& message);
 
   Leader leader_;
   Instant now_ = std::chrono::hours(24);
   bool attached_ = false;
-  std::optional<pb::Pull> pull_;
+  pb::Pull pull_;
+  std::vector<int> pulled_;
+  Duration call_began_{};
   pb::Report report_;
   Cost cost_;
 };

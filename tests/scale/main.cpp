@@ -5,6 +5,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "diagnosis/details.h"
 #include "net/link.h"
 #include "report/json.h"
 #include "report/saved.h"
@@ -17,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 using pb::Finding;
 
-constexpr int kMostPulls = 4;
+constexpr int kMostInquired = 40;
 constexpr int kMostLines = 40;
 constexpr size_t kMostColumns = 300;
 
@@ -46,6 +47,13 @@ Expected ExpectedOf(const Training& training) {
       }
       return {.kind = Finding::DEADLOCK, .culprits = cycle};
     }
+    case Fault::kEveryNode: {
+      RankSet first_stage;
+      for (const int rank : faulty) {
+        if (training.SeatOf(rank, kPipeline).rank == 0) first_stage.insert(rank);
+      }
+      return {.culprits = first_stage};
+    }
     default:
       return {.culprits = faulty};
   }
@@ -56,11 +64,19 @@ void Require(bool holds, const std::string& what) {
 }
 
 void CheckVerdict(const Training& training, const Expected& expected, const pb::Report& report) {
-  Require(report.findings_size() == 1, "one finding");
+  // The later stages' GPUs never get to their mismatches, which are told apart for lack of proof.
+  const int most = training.fault() == Fault::kEveryNode ? 2 : 1;
+  Require(!report.findings().empty() && report.findings_size() <= most, "one finding");
   const Finding& finding = report.findings(0);
   Require(finding.kind() == expected.kind, "another kind of finding");
   Require(finding.proven() == expected.proven, expected.proven ? "proof" : "no proof");
-  Require(SetOf(Blamed(finding)) == expected.culprits, "other culprits");
+  RankSet culprits = SetOf(Blamed(finding));
+  culprits.merge(SetOf(finding.likewise().culprits()));
+  Require(culprits == expected.culprits, "other culprits");
+  Require(SitesNamedIn(finding).size() == static_cast<size_t>(finding.sites_size()),
+          "the site of every call that is shown");
+  Require(finding.stacks().empty() == (training.fault() != Fault::kAbsent),
+          "stacks exactly where a rank is absent");
   const bool skipped =
       finding.divergence().how() == pb::Divergence::SKIPPED && finding.divergence().calls() == 1;
   Require(training.fault() == Fault::kSkip ? skipped : !finding.has_divergence(),
@@ -69,7 +85,9 @@ void CheckVerdict(const Training& training, const Expected& expected, const pb::
   for (int rank = 0; rank < training.ranks(); ++rank) {
     if (!training.LastStepOf(rank).empty()) waiting.insert(rank);
   }
-  Require(SetOf(finding.waiting()) == waiting, "every rank that began the step to be waiting");
+  RankSet found;
+  for (const Finding& one : report.findings()) found.merge(SetOf(one.waiting()));
+  Require(found == waiting, "every rank that began the step to be waiting");
 }
 
 void CheckStop(const Training& training, const Expected& expected, const pb::Report& report) {
@@ -128,17 +146,19 @@ pb::Report Follow(const Training& training) {
   Nodes nodes(training, hub.now());
   hub.Wait(expected.due_after);
   hub.Hear(nodes);
-  for (int turn = 0; turn < kMostPulls && IsBlank(hub.report()); ++turn) hub.Turn(nodes);
+  hub.Turn(nodes);
   const Duration before = CpuTime();
   std::string text;
   for (const Finding& finding : hub.report().findings()) text += FindingText(finding);
   const Duration wording = CpuTime() - before;
   const Hub::Cost verdict = hub.TakeCost();
   std::cerr << text;
-  Show("verdict_s", verdict.time + wording);
-  Show("pulls", verdict.pulls);
+  Show("verdict_s", verdict.until_report + wording);
+  Show("longest_call_s", verdict.longest_call);
+  Show("nodes_inquired", verdict.nodes_inquired);
   Show("received_mb", verdict.bytes_in / 1000000);
   CheckVerdict(training, expected, hub.report());
+  Require(verdict.nodes_inquired <= kMostInquired, "fewer nodes to be asked for details");
   // A node adds what is to be done, and where the report is saved.
   CheckShape("verdict", text, 2);
 
@@ -173,7 +193,12 @@ void Dump(const pb::Report& report, const std::filesystem::path& directory) {
       Timed("dump_s", [&] { return ReportText(loaded.emplace_back(LoadReport(saved).report)); });
   std::filesystem::remove_all(saved);
   std::cerr << "\n" << text;
-  CheckShape("dump", text, 0);
+  // It also has every frame of the stacks, which the verdict cuts short.
+  int frames = 0;
+  for (const pb::Stacks& stacks : report.findings(0).stacks()) {
+    frames += stacks.inspection().threads(0).python_size();
+  }
+  CheckShape("dump", text, -frames);
   Show("json_mb", Timed("json_s", [&] { return ReportJson(loaded); }).size() / 1000000);
 }
 
@@ -182,7 +207,7 @@ void Dump(const pb::Report& report, const std::filesystem::path& directory) {
 
 int main(int argc, char** argv) {
   using namespace hangsight::scale;
-  constexpr int kSmallest = 4 * kRanksPerNode * kStages;
+  constexpr int kUnit = 4 * kRanksPerNode * kStages;
   const std::vector<std::string> faults(kFaultNames.begin() + 1, kFaultNames.end());
   int ranks = 0;
   std::string fault;
@@ -190,11 +215,11 @@ int main(int argc, char** argv) {
   CLI::App app("Checks the verdict on a large simulated job, and prints what it cost the leader");
   app.add_option("ranks", ranks, "A multiple of 512")
       ->required()
-      ->check(CLI::Range(kSmallest, 1 << 20));
+      ->check(CLI::Range(2 * kUnit, 1 << 20));
   app.add_option("fault", fault)->required()->check(CLI::IsMember(faults));
   app.add_option("--save", directory, "Also save the report in this directory, and dump it");
   CLI11_PARSE(app, argc, argv);
-  if (ranks % kSmallest != 0) {
+  if (ranks % kUnit != 0) {
     return app.exit(CLI::ValidationError("ranks", "is not a multiple of 512"));
   }
 

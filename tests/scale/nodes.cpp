@@ -56,6 +56,9 @@ void AddFrames(int line, google::protobuf::RepeatedPtrField<pb::Frame>& frames) 
   add("/opt/venv/site-packages/torch/distributed/distributed_c10d.py", 2810, "launch", true);
   add("/opt/venv/site-packages/torch/distributed/c10d_logger.py", 81, "wrapper", true);
   add("/srv/model/train.py", line, "step", false);
+  for (int layer = 0; layer < 35; ++layer) {
+    add("/opt/venv/site-packages/torch/nn/modules/module.py", 1700 + layer, "_call_impl", true);
+  }
   add("/srv/model/train.py", 120, "main", false);
   add("/srv/model/train.py", 131, "<module>", false);
 }
@@ -197,12 +200,17 @@ void Nodes::Annotate(const pb::Pull& pull, pb::Node& node) const {
       stack.set_activity(pb::ThreadStack::IO);
       AddFrames(33, *stack.mutable_python());
     }
-    if (!pull.details()) continue;
+    if (!pull.details() && !pull.settings()) continue;
     process.mutable_nccl()->set_version(22707);
     process.mutable_nccl()->set_path("/opt/venv/site-packages/nvidia/nccl/lib/libnccl.so.2");
     process.mutable_nccl()->add_settings("NCCL_DEBUG=WARN");
     process.mutable_nccl()->add_settings("NCCL_SOCKET_IFNAME=eth0");
-    for (const Call& call : training_.UsualStepOf(rank)) lines.insert(call.line);
+    if (!pull.details()) continue;
+    for (const pb::Member& member : process.members()) {
+      for (const pb::Lane& lane : member.lanes()) {
+        for (const pb::Call& call : lane.calls()) lines.insert(static_cast<int>(call.site()));
+      }
+    }
   }
   for (const int line : lines) {
     pb::Site& site = *node.add_sites();

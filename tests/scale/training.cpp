@@ -7,6 +7,7 @@
 namespace hangsight::scale {
 namespace {
 
+constexpr int kLayerLine = 43;
 constexpr int kNormLine = 71;
 
 Step StepOfStage(int stage) {
@@ -19,7 +20,7 @@ Step StepOfStage(int stage) {
   };
   add(41, kPipeline, Op::kRecv, kActivations, stage - 1);
   add(42, kTensor, Op::kAllGather, kActivations / kRanksPerNode);
-  add(43, kTensor, Op::kAllReduce, kActivations);
+  add(kLayerLine, kTensor, Op::kAllReduce, kActivations);
   add(44, kPipeline, Op::kSend, kActivations, stage + 1);
   add(51, kPipeline, Op::kRecv, kActivations, stage + 1);
   add(52, kTensor, Op::kAllReduce, kActivations);
@@ -32,17 +33,19 @@ Step StepOfStage(int stage) {
 }
 
 Step WithFault(Step step, Fault fault) {
-  const auto norm = std::find_if(step.begin(), step.end(),
-                                 [](const Call& call) { return call.line == kNormLine; });
+  const int line = fault == Fault::kEveryNode ? kLayerLine : kNormLine;
+  const auto struck = std::find_if(step.begin(), step.end(),
+                                   [line](const Call& call) { return call.line == line; });
   switch (fault) {
     case Fault::kMismatch:
-      norm->signature.count = 2;
+    case Fault::kEveryNode:
+      struck->signature.count = 2;
       return step;
     case Fault::kSkip:
-      step.erase(norm);
+      step.erase(struck);
       return step;
     case Fault::kCycle:
-      std::iter_swap(norm, norm - 1);
+      std::iter_swap(struck, struck - 1);
       return step;
     default:
       return {};
@@ -66,10 +69,12 @@ Training::Training(int ranks, Fault fault) : ranks_(ranks), fault_(fault), finis
   const int first = ranks / kStages * 5 + kRanksPerNode;
   if (fault == Fault::kRack) {
     for (int i = 0; i < ranks / 128; ++i) faulty_.insert(first + i);
+  } else if (fault == Fault::kEveryNode) {
+    for (int rank = 3; rank < ranks; rank += kRanksPerNode) faulty_.insert(rank);
   } else if (fault != Fault::kStall) {
     faulty_.insert(first + 3);
   }
-  odd_ = WithFault(UsualStepOf(first), fault);
+  for (int stage = 0; stage < kStages; ++stage) odd_[stage] = WithFault(usual_[stage], fault);
   RunLastStep();
 }
 
@@ -95,7 +100,8 @@ bool Training::IsDead(int rank) const {
 }
 
 const Step& Training::LastStepOf(int rank) const {
-  return fault_ == Fault::kNone || faulty_.contains(rank) ? odd_ : UsualStepOf(rank);
+  const bool odd = fault_ == Fault::kNone || faulty_.contains(rank);
+  return (odd ? odd_ : usual_)[SeatOf(rank, kPipeline).rank];
 }
 
 // A call finishes once the GPUs of all its ends have reached it, if they agree.

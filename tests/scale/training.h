@@ -12,16 +12,17 @@ namespace hangsight::scale {
 
 enum class Fault {
   kNone,
-  kMismatch,  // One rank passes another count to an all_reduce of the whole job.
-  kSkip,      // One rank leaves that call out.
-  kDeath,     // One rank is killed between steps.
-  kCycle,     // One rank swaps that call with the one before, of another communicator.
-  kAbsent,    // One rank does not begin the step.
-  kStall,     // Every GPU reaches that call, and it does not finish.
-  kRack,      // One in 128 ranks is killed, all on neighbouring nodes.
+  kMismatch,   // One rank passes another count to an all_reduce of the whole job.
+  kSkip,       // One rank leaves that call out.
+  kDeath,      // One rank is killed between steps.
+  kCycle,      // One rank swaps that call with the one before, of another communicator.
+  kAbsent,     // One rank does not begin the step.
+  kStall,      // Every GPU reaches that call, and it does not finish.
+  kRack,       // One in 128 ranks is killed, all on neighbouring nodes.
+  kEveryNode,  // One rank of every tensor group passes another count to an all_reduce of that.
 };
-inline constexpr std::array<std::string_view, 8> kFaultNames = {
-    "none", "mismatch", "skip", "death", "cycle", "absent", "stall", "rack"};
+inline constexpr std::array<std::string_view, 9> kFaultNames = {
+    "none", "mismatch", "skip", "death", "cycle", "absent", "stall", "rack", "every-node"};
 
 // Each rank is in one communicator of each.
 enum Group { kWorld, kData, kTensor, kPipeline };
@@ -70,7 +71,7 @@ class Training {
   const Fault fault_;
   RankSet faulty_;
   std::array<Step, kStages> usual_;
-  Step odd_;
+  std::array<Step, kStages> odd_;
   std::vector<uint8_t> finished_;
 };
 

@@ -48,6 +48,23 @@ def test_one_rank_differs(launch, name, usual, odd, field, words):
     assert job.output().count("communicator 0 (4 ranks), collective #6") == 1
 
 
+@pytest.mark.not_under("asan", "tsan", reason="18 ranks are slow, and unit tests cover the code")
+def test_bug_in_every_group_is_one_finding(launch):
+    @launch(size=18, HANGSIGHT_ACTION="report")
+    def job(r):
+        group = r.world.split(r.rank // 2, r.rank)
+        group.steps(1)
+        group.all_reduce(8 + r.rank % 2)
+        r.hold()
+
+    def folded():
+        expected = {"count": 8, "culprits": []}
+        return any(f["likewise"] == expected and f["proven"] for f in job.live()["findings"])
+
+    job.await_holding()
+    job.wait_until(folded, "one proven finding for the nine groups")
+
+
 def test_two_against_two_blames_nobody(launch):
     @launch()
     def job(r):

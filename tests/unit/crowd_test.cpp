@@ -116,6 +116,12 @@ class CrowdFollower : public testing::Test {
     logs_.front().Read(now);
   }
 
+  pb::Lane LaneGiven() const {
+    pb::Node node;
+    EXPECT_TRUE(node.ParseFromString(sent_.back().pull_reply().node()));
+    return node.processes(0).members(0).lanes(0);
+  }
+
   auto Sent(pb::Message::BodyCase kind) const {
     return std::count_if(sent_.begin(), sent_.end(),
                          [kind](const pb::Message& each) { return each.body_case() == kind; });
@@ -150,11 +156,13 @@ TEST_F(CrowdFollower, GivesItsShareOfHistoryUnlessItIsAWitness) {
   pb::Focus& focus = *pull.add_focus() = CallsUpTo(Channel{7}.Id(), 1064);
   const auto calls_given = [&] {
     follower_.OnPull(pull, kGathering);
-    return sent_.back().pull_reply().node().processes(0).members(0).lanes(0).calls_size();
+    return LaneGiven().calls_size();
   };
   EXPECT_EQ(calls_given(), 1000);
   pull.set_budget(500000);
   EXPECT_EQ(calls_given(), 50);
+  focus.add_witnesses(kProcess + 1);
+  EXPECT_EQ(calls_given(), 1);
   focus.add_witnesses(kProcess);
   EXPECT_EQ(calls_given(), 1000);
 }
@@ -164,7 +172,7 @@ TEST_F(CrowdFollower, GivesOneFinishedCallOfALaneThatNobodyAsksAboutUntilItLeave
   pb::Pull pull;
   const auto first_given = [&] {
     follower_.OnPull(pull, kGathering);
-    return sent_.back().pull_reply().node().processes(0).members(0).lanes(0).calls(0).seq();
+    return LaneGiven().calls(0).seq();
   };
   EXPECT_EQ(first_given(), 993U);
   pull.set_budget(500000);

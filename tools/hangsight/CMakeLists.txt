@@ -42,7 +42,7 @@ function(add_layer name)
 endfunction()
 
 add_layer(model
-  SOURCES job.cpp nonfinite.proto report.proto snapshot.proto
+  SOURCES bulk_memory.cpp job.cpp nonfinite.proto report.proto snapshot.proto
   NEEDS protobuf::libprotobuf-lite)
 
 add_layer(diagnosis
@@ -51,7 +51,7 @@ add_layer(diagnosis
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
     first_failure.cpp reasons.cpp traits.cpp victims.cpp wait_graph.cpp
-    advice.cpp
+    advice.cpp likewise.cpp
   NEEDS hangsight_model)
 
 add_layer(report
@@ -81,7 +81,7 @@ add_layer(watcher
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
     call_mix.cpp pauses.cpp rhythm.cpp stragglers.cpp time_log.cpp timekeeper.cpp
-    arena.cpp bulletin.cpp wire.proto
+    arena.cpp bulletin.cpp inquiry.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight

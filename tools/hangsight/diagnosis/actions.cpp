@@ -31,6 +31,19 @@ pb::Action::Target& AddTarget(pb::Action& action, const RankView& rank) {
   return target;
 }
 
+// The age of one wait must not end others that are only like it.
+RankSet RanksHungBy(const pb::Finding& finding) {
+  RankSet waiting = SetOf(finding.waiting());
+  if (!finding.has_likewise() || finding.proven()) return waiting;
+  RankSet own;
+  for (const pb::Group& group : finding.groups()) {
+    for (const int rank : group.ranks()) {
+      if (waiting.contains(rank)) own.insert(rank);
+    }
+  }
+  return own;
+}
+
 }  // namespace
 
 Done::Done(const pb::Report& report) {
@@ -55,7 +68,7 @@ Hang HangOf(const pb::Finding& fresh, const pb::Finding& reported) {
                       fresh.kind() == pb::Finding::TRANSPORT ||
                       fresh.kind() == pb::Finding::UNREACHABLE,
           .waited = Duration(fresh.waited_ns()),
-          .waiting = SetOf(fresh.waiting())};
+          .waiting = RanksHungBy(fresh)};
 }
 
 pb::Policy PolicyOf(const Job& job) {
@@ -106,7 +119,7 @@ void Actions::Take(const Hang& hang, const Circle& circle, pb::Action::Reason re
   std::unordered_set<const CommunicatorView*> stalled;
   for (const RankView* rank : circle) {
     for (const MemberView* member : rank->members) {
-      const std::vector<Wait>& waits = stalls_.Of(*member);
+      const std::span<const Wait> waits = stalls_.Of(*member);
       const bool old = reason == pb::Action::PROOF || waits.empty() ||
                        std::any_of(waits.begin(), waits.end(), lasting);
       if (IsHeld(*member, stalls_) && old) stalled.insert(member->communicator);

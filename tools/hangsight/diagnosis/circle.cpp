@@ -5,7 +5,7 @@ namespace {
 
 // Marks all the ranks of its process, since that is what is stopped. Returns those that are new.
 Circle MarkProcess(const Job& job, const RankView& rank, std::vector<bool>& marked) {
-  const std::deque<RankView>& ranks = job.ranks();
+  const auto& ranks = job.ranks();
   Circle added;
   if (marked[rank.index]) return added;
   size_t i = rank.index;

@@ -1,5 +1,6 @@
 #include "diagnosis/details.h"
 
+#include "diagnosis/divergence.h"
 #include "diagnosis/evidence.h"
 #include "diagnosis/reasons.h"
 
@@ -15,28 +16,6 @@ constexpr size_t kMaxSites = 64;
 void CollectSites(const pb::Group& group, std::set<uint64_t>& ids) {
   ids.insert({group.call().site(), group.last().site()});
   for (const pb::Group& part : group.by_site()) ids.insert(part.call().site());
-}
-
-std::set<uint64_t> SitesNamedIn(const Finding& finding) {
-  std::set<uint64_t> ids;
-  CollectSites(finding.divergence().odd(), ids);
-  CollectSites(finding.divergence().usual(), ids);
-  for (const pb::Call& call : finding.last_calls()) ids.insert(call.site());
-  for (const auto* links : {&finding.cycle(), &finding.chain()}) {
-    for (const pb::Link& link : *links) {
-      if (ids.size() < kMaxSites) ids.insert(link.call().site());
-    }
-  }
-  for (const pb::Group& group : finding.groups()) {
-    if (ids.size() < 2 * kMaxSites) CollectSites(group, ids);
-  }
-  for (const pb::Reason& reason : finding.reasons()) {
-    for (const pb::FailedAllocation& failure : reason.failed_allocations()) {
-      if (ids.size() < 3 * kMaxSites) ids.insert(failure.site());
-    }
-  }
-  ids.erase(0);
-  return ids;
 }
 
 // Nodes may differ in their paths, and in how far they are with looking a site up.
@@ -164,6 +143,28 @@ bool SameGroups(const Finding& a, const Finding& b) {
 
 }  // namespace
 
+std::set<uint64_t> SitesNamedIn(const Finding& finding) {
+  std::set<uint64_t> ids;
+  CollectSites(finding.divergence().odd(), ids);
+  CollectSites(finding.divergence().usual(), ids);
+  for (const pb::Call& call : finding.last_calls()) ids.insert(call.site());
+  for (const auto* links : {&finding.cycle(), &finding.chain()}) {
+    for (const pb::Link& link : *links) {
+      if (ids.size() < kMaxSites) ids.insert(link.call().site());
+    }
+  }
+  for (const pb::Group& group : finding.groups()) {
+    if (ids.size() < 2 * kMaxSites) CollectSites(group, ids);
+  }
+  for (const pb::Reason& reason : finding.reasons()) {
+    for (const pb::FailedAllocation& failure : reason.failed_allocations()) {
+      if (ids.size() < 3 * kMaxSites) ids.insert(failure.site());
+    }
+  }
+  ids.erase(0);
+  return ids;
+}
+
 void AddDetails(const Job& job, Finding& finding) {
   AddLastCalls(job, finding);
   AddStacks(job, finding);
@@ -203,6 +204,16 @@ std::vector<uint64_t> StacksWanted(const Finding& finding) {
   }
   for (const auto& [process, ranks] : Inspected(finding)) processes.push_back(process);
   return processes;
+}
+
+Duration TimeForDetails(const Finding& finding, bool sites_pending) {
+  using namespace std::chrono_literals;
+  constexpr Duration kOnePull = 1ms;
+  const bool job_is_ending =
+      !finding.victims().empty() || (finding.kind() == Finding::GONE && !MayHaveDiverged(finding));
+  if (job_is_ending) return 0ms;
+  if (finding.stacks().empty() && IsLongWait(finding) && !StacksWanted(finding).empty()) return 2s;
+  return sites_pending ? 500ms : kOnePull;
 }
 
 bool HasPendingSite(const Finding& finding) {

@@ -1,6 +1,7 @@
 // What a finding shows besides its verdict: call sites, stacks and last calls.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "model/job.h"
@@ -14,6 +15,11 @@ void KeepDetails(const pb::Finding& known, pb::Finding& fresh);
 
 // The processes whose stacks it still lacks, or has had for half of the wait.
 std::vector<uint64_t> StacksWanted(const pb::Finding& finding);
+
+std::set<uint64_t> SitesNamedIn(const pb::Finding& finding);
+
+// How long a new finding may be kept back for its history, sites and stacks.
+Duration TimeForDetails(const pb::Finding& finding, bool sites_pending);
 
 bool HasPendingSite(const pb::Finding& finding);
 

@@ -11,18 +11,16 @@
 #include "diagnosis/hardware.h"
 #include "diagnosis/init.h"
 #include "diagnosis/knock_on.h"
+#include "diagnosis/likewise.h"
 #include "diagnosis/mismatch.h"
 
 namespace hangsight {
+namespace {
 
-std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
-  Stalls stalls(job);
-  return Diagnose(job, stalls, patience);
-}
-
-std::vector<pb::Finding> Diagnose(const Job& job, Stalls& stalls, const Patience& patience) {
+std::vector<pb::Finding> Draft(const Job& job, Stalls& stalls, const Patience& patience) {
   std::vector<pb::Finding> findings;
   const auto add = [&](std::vector<pb::Finding> more) {
+    more = Folded(std::move(more));
     std::stable_sort(more.begin(), more.end(), [](const pb::Finding& a, const pb::Finding& b) {
       return std::pair(a.completed(), a.waited_ns()) > std::pair(b.completed(), b.waited_ns());
     });
@@ -53,12 +51,31 @@ std::vector<pb::Finding> Diagnose(const Job& job, Stalls& stalls, const Patience
   add_knock_on_waits();
   add(FindBlamelessAbsence(job, stalls, patience));
 
-  AddDivergences(job, findings);
   if (findings.empty()) {
     if (auto first = BlameFirstFailure(job, stalls)) findings.push_back(std::move(*first));
   }
-  for (pb::Finding& finding : findings) AddDetails(job, finding);
   return findings;
+}
+
+}  // namespace
+
+std::vector<pb::Finding> Diagnose(const Job& job, const Patience& patience) {
+  return Diagnosis(job, patience).Finish();
+}
+
+Diagnosis::Diagnosis(const Job& job, const Patience& patience)
+    : job_(job), stalls_(job), drafts_(Draft(job, stalls_, patience)) {}
+
+std::vector<pb::Finding> Diagnosis::Finish() {
+  AddDivergences(job_, drafts_);
+  for (pb::Finding& finding : drafts_) {
+    AddDetails(job_, finding);
+    // The history has cleared the first suspects here, and may well do so elsewhere.
+    if (finding.has_likewise() && SetOf(Blamed(finding)) != CulpritsOf(finding)) {
+      finding.mutable_likewise()->clear_culprits();
+    }
+  }
+  return std::move(drafts_);
 }
 
 }  // namespace hangsight

@@ -142,10 +142,11 @@ void AlignHistories(const Job& job, const SourcePlaces& places, Finding& finding
     return side;
   };
   const Side usual_there = at_place(usual_side, usual_steps);
-  if (at_place(odd_side, odd_steps).size() < odd_side.size() ||
-      2 * usual_there.size() <= usual_side.size()) {
-    return;
-  }
+  const size_t elsewhere = usual_side.size() - usual_there.size();
+  // In a large job, most have not given that call.
+  const size_t in_sight = std::count_if(usual_side.begin(), usual_side.end(),
+                                        [&](const End& end) { return end.Find(seq) != nullptr; });
+  if (at_place(odd_side, odd_steps).size() < odd_side.size() || 2 * elsewhere >= in_sight) return;
   Divergence divergence;
   divergence.set_how(parting->how);
   divergence.set_seq(seq);
@@ -244,6 +245,7 @@ bool SameDivergence(const Finding& a, const Finding& b) {
 void AddDivergences(const Job& job, std::vector<Finding>& findings) {
   std::optional<SourcePlaces> places;
   for (Finding& finding : findings) {
+    if (finding.failed_first()) continue;
     const bool lacks_calls = IsDeparture(finding) || finding.kind() == Finding::ABSENT;
     const bool out_of_step =
         finding.kind() == Finding::DEADLOCK || (lacks_calls && CulpritsAreSound(finding));

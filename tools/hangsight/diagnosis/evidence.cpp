@@ -73,28 +73,6 @@ void AddAsLink(const pb::Finding& other, const RankSet& waiting, pb::Finding& fi
   *link.mutable_call() = other.groups(0).call();
 }
 
-// The operation that is shown is the one with the best evidence, then the oldest.
-pb::Finding Join(const std::vector<pb::Finding*>& parts) {
-  pb::Finding& best = **std::max_element(parts.begin(), parts.end(), [](auto* a, auto* b) {
-    return std::pair(a->proven(), a->waited_ns()) < std::pair(b->proven(), b->waited_ns());
-  });
-  RankSet waiting = SetOf(best.waiting());
-  RankSet victims;
-  std::vector<pb::Rank> culprits;
-  for (pb::Finding* part : parts) {
-    if (part == &best) continue;
-    if (best.chain_size() < kMaxLinks) AddAsLink(*part, waiting, best);
-    waiting.insert(part->waiting().begin(), part->waiting().end());
-    victims.insert(part->victims().begin(), part->victims().end());
-    for (pb::Rank& culprit : *part->mutable_culprits()) culprits.push_back(std::move(culprit));
-    for (pb::Waiter& waiter : *part->mutable_waiters()) *best.add_waiters() = std::move(waiter);
-  }
-  AddCulprits(best, std::move(culprits));
-  AddRanks(*best.mutable_waiting(), std::move(waiting));
-  AddRanks(*best.mutable_victims(), std::move(victims));
-  return std::move(best);
-}
-
 void AddWaitsOfAll(pb::Finding& finding, const std::vector<const std::vector<Wait>*>& lists) {
   const RankSet culprits = CulpritsOf(finding);
   RankSet waiting;
@@ -235,6 +213,24 @@ void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*
   AddWaitsOfAll(finding, lists);
 }
 
+pb::Finding Join(pb::Finding& shown, const std::vector<pb::Finding*>& parts) {
+  RankSet waiting = SetOf(shown.waiting());
+  RankSet victims;
+  std::vector<pb::Rank> culprits;
+  for (pb::Finding* part : parts) {
+    if (part == &shown) continue;
+    if (shown.chain_size() < kMaxLinks) AddAsLink(*part, waiting, shown);
+    waiting.insert(part->waiting().begin(), part->waiting().end());
+    victims.insert(part->victims().begin(), part->victims().end());
+    for (pb::Rank& culprit : *part->mutable_culprits()) culprits.push_back(std::move(culprit));
+    for (pb::Waiter& waiter : *part->mutable_waiters()) *shown.add_waiters() = std::move(waiter);
+  }
+  AddCulprits(shown, std::move(culprits));
+  AddRanks(*shown.mutable_waiting(), std::move(waiting));
+  AddRanks(*shown.mutable_victims(), std::move(victims));
+  return std::move(shown);
+}
+
 std::vector<pb::Finding> Merged(std::vector<pb::Finding> findings) {
   if (findings.size() < 2) return findings;
   DisjointSets sets(findings.size());
@@ -250,7 +246,13 @@ std::vector<pb::Finding> Merged(std::vector<pb::Finding> findings) {
   for (size_t i = 0; i < findings.size(); ++i) linked[sets.FirstOf(i)].push_back(&findings[i]);
   std::vector<pb::Finding> merged;
   merged.reserve(linked.size());
-  for (const auto& [first, parts] : linked) merged.push_back(Join(parts));
+  for (const auto& [first, parts] : linked) {
+    // The one with the best evidence is shown, then the oldest.
+    pb::Finding& best = **std::max_element(parts.begin(), parts.end(), [](auto* a, auto* b) {
+      return std::pair(a->proven(), a->waited_ns()) < std::pair(b->proven(), b->waited_ns());
+    });
+    merged.push_back(Join(best, parts));
+  }
   return merged;
 }
 

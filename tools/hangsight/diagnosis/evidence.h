@@ -36,6 +36,9 @@ void AddWaits(pb::Finding& finding, const std::vector<Wait>& waits);
 // Adds every wait in the operations of these, and marks those as explained.
 void Account(pb::Finding& finding, Stalls& stalls, const std::vector<const Wait*>& waits);
 
+// `shown`, which is one of the parts, with the culprits and waits of them all. They are used up.
+pb::Finding Join(pb::Finding& shown, const std::vector<pb::Finding*>& parts);
+
 // One cause gives one finding: this joins those that culprits link, and those that have none.
 std::vector<pb::Finding> Merged(std::vector<pb::Finding> findings);
 

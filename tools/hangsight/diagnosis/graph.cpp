@@ -8,7 +8,7 @@
 namespace hangsight {
 
 Graph::Id Graph::Add(HeldBy held_by) {
-  vertices_.push_back({held_by, {}});
+  vertices_.push_back({held_by, std::pmr::vector<Edge>(memory_.get())});
   return vertices_.size() - 1;
 }
 

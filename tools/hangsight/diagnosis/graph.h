@@ -1,7 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
+#include <memory>
+#include <span>
 #include <vector>
+
+#include "model/bulk_memory.h"
 
 namespace hangsight {
 
@@ -30,7 +35,7 @@ class Graph {
   void Link(Id from, Id to, Tie tie) { vertices_[from].edges.push_back({to, tie}); }
 
   size_t size() const { return vertices_.size(); }
-  const std::vector<Edge>& edges(Id id) const { return vertices_[id].edges; }
+  std::span<const Edge> edges(Id id) const { return vertices_[id].edges; }
 
   // The largest set of vertices that hold each other up through forced ties.
   std::vector<bool> Stuck() const;
@@ -44,14 +49,15 @@ class Graph {
  private:
   struct Vertex {
     HeldBy held_by;
-    std::vector<Edge> edges;
+    std::pmr::vector<Edge> edges;
   };
 
   // Those that `wanted` accepts. It is also given a test of whether an edge stays within one.
   template <typename Wanted>
   std::vector<Component> Components(const std::vector<bool>& among, Tie least, Wanted wanted) const;
 
-  std::vector<Vertex> vertices_;
+  std::unique_ptr<BulkMemory> memory_ = std::make_unique<BulkMemory>();
+  std::pmr::deque<Vertex> vertices_{memory_.get()};
 };
 
 }  // namespace hangsight

@@ -41,7 +41,7 @@ pb::Group::Progress ProgressOf(const End& end, uint64_t seq) {
 uint32_t GroupedWith(const End& end, uint64_t seq, const Stalls& stalls) {
   if (end.lane->op() != static_cast<uint32_t>(kCollectives) || end.lane->finished() >= seq)
     return 0;
-  const std::vector<Wait>& waits = stalls.Of(*end.member);
+  const std::span<const Wait> waits = stalls.Of(*end.member);
   return std::count_if(waits.begin(), waits.end(), [&](const Wait& wait) {
     return wait.end.lane == end.lane && wait.evidence == Wait::Evidence::kOnGpu;
   });

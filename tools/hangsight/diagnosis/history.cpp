@@ -3,8 +3,6 @@
 #include <utility>
 
 #include "diagnosis/details.h"
-#include "diagnosis/diagnose.h"
-#include "diagnosis/divergence.h"
 #include "diagnosis/outcome.h"
 #include "diagnosis/revision.h"
 
@@ -26,14 +24,14 @@ Duration HoldTime(const Finding& finding) {
   return finding.at_or_before() ? 600ms : 450ms;
 }
 
-// How long it is kept back for the history, sites and stacks that the next pulls will bring.
-Duration TimeForDetails(const Finding& finding) {
-  constexpr Duration kOnePull = 1ms;
-  const bool job_is_ending =
-      !finding.victims().empty() || (finding.kind() == Finding::GONE && !MayHaveDiverged(finding));
-  if (job_is_ending) return 0ms;
-  if (finding.stacks().empty() && IsLongWait(finding) && !StacksWanted(finding).empty()) return 2s;
-  return HasPendingSite(finding) ? 500ms : kOnePull;
+Duration TimeKeptBack(const Finding& finding, const Diagnosis& diagnosis) {
+  const Duration hold = HoldTime(finding);
+  if (!diagnosis.informed()) {
+    return std::max(hold, TimeForDetails(finding, HasPendingSite(finding)));
+  }
+  // Only the proof is to come, and a crowd's next snapshot would take longer than it is worth.
+  const bool named = IsMismatch(finding) && !finding.at_or_before() && !Blamed(finding).empty();
+  return named && 2 * diagnosis.job().skew() >= hold ? 0ms : hold;
 }
 
 void Settle(Finding& finding, const Job& job, const Patience& patience) {
@@ -125,17 +123,17 @@ void AddRanksFrom(const Ranks& others, Ranks& ranks) {
 
 }  // namespace
 
-void History::Update(const Job& job, const Patience& patience, Instant now, const Namer& namer,
-                     const Adviser& adviser) {
+void History::Update(Diagnosis& diagnosis, const Patience& patience, Instant now,
+                     const Namer& namer, const Adviser& adviser) {
+  const Job& job = diagnosis.job();
   const std::string before = Essence();
   Describe(job);
   // The verdict stays as it was when the job was stopped, whatever the ranks' leaving looks like.
   if (IsBeingStopped(job, report_)) {
     held_.clear();
   } else {
-    Stalls stalls(job);
-    const std::vector<Hang> hangs = HangsIn(UpdateFindings(job, stalls, patience, now));
-    countdown_.Update(job, stalls, hangs, patience, now, report_);
+    const std::vector<Hang> hangs = HangsIn(UpdateFindings(diagnosis, patience, now));
+    countdown_.Update(job, diagnosis.stalls(), hangs, patience, now, report_);
     RecallWaitsActedOn(hangs, report_);
     if (adviser) adviser(job, report_);
   }
@@ -144,8 +142,9 @@ void History::Update(const Job& job, const Patience& patience, Instant now, cons
   if (Essence() != before) report_.set_revision(report_.revision() + 1);
 }
 
-std::vector<Finding> History::UpdateFindings(const Job& job, Stalls& stalls,
-                                             const Patience& patience, Instant now) {
+std::vector<Finding> History::UpdateFindings(Diagnosis& diagnosis, const Patience& patience,
+                                             Instant now) {
+  const Job& job = diagnosis.job();
   std::map<uint64_t, uint32_t> news_before;
   for (const Finding& known : report_.findings()) news_before[known.id()] = known.news_count();
 
@@ -156,7 +155,7 @@ std::vector<Finding> History::UpdateFindings(const Job& job, Stalls& stalls,
   }
   std::vector<Finding> unknown;
   std::vector<Finding> waits;
-  for (Finding& fresh : Diagnose(job, stalls, patience)) {
+  for (Finding& fresh : diagnosis.Finish()) {
     // Whatever was found while the ranks still ran says more than the order of their deaths.
     if (fresh.failed_first() && HasUnresolved(report_)) continue;
     if (HasLiveWaiter(fresh)) waits.push_back(WithoutWaiters(fresh));
@@ -168,7 +167,7 @@ std::vector<Finding> History::UpdateFindings(const Job& job, Stalls& stalls,
       unknown.push_back(std::move(fresh));
     }
   }
-  Admit(std::move(unknown), now);
+  Admit(std::move(unknown), diagnosis, now);
 
   for (Finding& finding : *report_.mutable_findings()) {
     NoteWaitersThatLeft(finding, job);
@@ -200,9 +199,15 @@ void History::Describe(const Job& job) {
   report_.mutable_communicators()->Swap(described.mutable_communicators());
 }
 
+bool History::Covers(const Finding& fresh) {
+  const Finding* known = Known(fresh);
+  return known != nullptr ? !known->resolved() : Explanation(fresh) != nullptr;
+}
+
 Finding* History::Known(const Finding& fresh) {
   const auto fit = [&](const Finding& known) {
-    return std::pair(!known.resolved(), known.seq() == fresh.seq());
+    return std::tuple(!known.resolved(), known.seq() == fresh.seq(),
+                      Channel::Of(known.channel()) == Channel::Of(fresh.channel()));
   };
   Finding* best = nullptr;
   for (Finding& known : *report_.mutable_findings()) {
@@ -224,13 +229,13 @@ Finding* History::Explanation(const Finding& fresh) {
   return nullptr;
 }
 
-void History::Admit(std::vector<Finding> unknown, Instant now) {
+void History::Admit(std::vector<Finding> unknown, const Diagnosis& diagnosis, Instant now) {
   const std::vector<Held> earlier = std::exchange(held_, {});
   for (Finding& fresh : unknown) {
     const auto same = std::find_if(earlier.begin(), earlier.end(),
                                    [&](const Held& held) { return Same(held.finding, fresh); });
     const Instant since = same != earlier.end() ? same->since : now;
-    if (now - since >= std::max(HoldTime(fresh), TimeForDetails(fresh))) {
+    if (now - since >= TimeKeptBack(fresh, diagnosis)) {
       Publish(std::move(fresh));
     } else {
       held_.push_back({std::move(fresh), since});

@@ -5,6 +5,7 @@
 
 #include "diagnosis/advice.h"
 #include "diagnosis/countdown.h"
+#include "diagnosis/diagnose.h"
 #include "diagnosis/patience.h"
 #include "model/job.h"
 
@@ -24,8 +25,11 @@ class History {
   History() = default;
   explicit History(pb::Report report) : report_(std::move(report)) {}
 
-  void Update(const Job& job, const Patience& patience, Instant now, const Namer& namer,
+  void Update(Diagnosis& diagnosis, const Patience& patience, Instant now, const Namer& namer,
               const Adviser& adviser = {});
+
+  // Whether a finding that has been reported, and still stands, accounts for it.
+  bool Covers(const pb::Finding& fresh);
 
   // For two views that turn out to be of one job.
   void Absorb(History other);
@@ -41,12 +45,12 @@ class History {
   void Absorb(const pb::Finding& other);
   void Describe(const Job& job);
   // Returns the fresh findings in which ranks are waiting.
-  std::vector<pb::Finding> UpdateFindings(const Job& job, Stalls& stalls, const Patience& patience,
+  std::vector<pb::Finding> UpdateFindings(Diagnosis& diagnosis, const Patience& patience,
                                           Instant now);
   std::vector<Hang> HangsIn(const std::vector<pb::Finding>& waits);
   pb::Finding* Known(const pb::Finding& fresh);
   pb::Finding* Explanation(const pb::Finding& fresh);
-  void Admit(std::vector<pb::Finding> unknown, Instant now);
+  void Admit(std::vector<pb::Finding> unknown, const Diagnosis& diagnosis, Instant now);
   void Publish(pb::Finding finding);
   std::string Essence();
 

@@ -220,6 +220,7 @@ class KnockOn {
 RankSet HeldUpBy(const pb::Finding& finding) {
   if (finding.waiting().empty()) return {};
   RankSet ranks = CulpritsOf(finding);
+  ranks.merge(SetOf(finding.likewise().culprits()));
   ranks.merge(SetOf(finding.waiting()));
   ranks.merge(SetOf(finding.victims()));
   return ranks;

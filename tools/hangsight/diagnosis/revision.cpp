@@ -4,6 +4,7 @@
 
 #include "diagnosis/details.h"
 #include "diagnosis/divergence.h"
+#include "diagnosis/likewise.h"
 
 namespace hangsight {
 namespace {
@@ -48,7 +49,8 @@ bool Supersedes(const Finding& fresh, const Finding& known) {
 }
 
 std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) {
-  const bool new_culprit = !Includes(SetOf(Blamed(known)), SetOf(Blamed(fresh)));
+  const bool both_fold = fresh.has_likewise() && known.has_likewise();
+  const bool new_culprit = !both_fold && !Includes(SetOf(Blamed(known)), SetOf(Blamed(fresh)));
   // More ranks that leave in the same way are worth a line.
   const bool joins = !IsMismatch(fresh) && fresh.kind() == known.kind() && !known.resolved() &&
                      !known.culprits().empty() && !fresh.has_divergence();
@@ -66,7 +68,8 @@ std::optional<Finding::News> NewsIn(const Finding& fresh, const Finding& known) 
   if (fresh.completed()) return Finding::ENDING;
   const bool graver =
       (fresh.proven() && !known.proven()) || (IsLongWait(known) && !IsLongWait(fresh));
-  if (fresh.kind() != known.kind() || graver) return Finding::UPDATE;
+  const bool spreads = fresh.has_likewise() && !both_fold;
+  if (fresh.kind() != known.kind() || graver || spreads) return Finding::UPDATE;
   return std::nullopt;
 }
 
@@ -90,6 +93,7 @@ bool OnlyDissolves(const Finding& fresh, const Finding& known) {
 
 bool Same(const Finding& known, const Finding& fresh) {
   if (SameDivergence(known, fresh)) return true;
+  if (fresh.has_likewise() && !known.resolved() && AreAlike(known, fresh)) return true;
   if (IsMismatch(known) != IsMismatch(fresh)) return false;
   if (IsMismatch(known)) {
     // A mismatch that completes tends to come back with every step.
@@ -128,7 +132,12 @@ void AddVictims(Finding& finding, const RankSet& victims) {
 }
 
 void Refresh(Finding& known, Finding fresh) {
-  if (!Supersedes(fresh, known)) return;
+  if (!Supersedes(fresh, known)) {
+    if (fresh.has_likewise() && !known.resolved() && AddLikeFaults(fresh, known)) {
+      Announce(known, Finding::UPDATE);
+    }
+    return;
+  }
   const bool goes_on = !known.resolved() && !fresh.completed();
   if (goes_on && OnlyDissolves(fresh, known)) {
     AddVictims(known, SetOf(fresh.victims()));

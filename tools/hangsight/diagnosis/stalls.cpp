@@ -134,7 +134,7 @@ uint64_t DependenceOf(const Wait& wait) {
   return HashOf(call.op(), call.peer(), call.count() > 0, root);
 }
 
-Stalls::Stalls(const Job& job) : job_(job), by_member_(job.members().size()) {
+Stalls::Stalls(const Job& job) : job_(job), by_member_(job.members().size(), &memory_) {
   for (const auto& [key, communicator] : job.communicators()) {
     // Nobody waits for a communicator of one.
     if (communicator.size < 2) continue;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -74,7 +75,7 @@ class Stalls {
 
   const std::map<Place, std::vector<Wait>>& by_place() const { return by_place_; }
   const std::vector<Wait>& At(const Place& place) const;
-  const std::vector<Wait>& Of(const MemberView& member) const { return by_member_[member.index]; }
+  std::span<const Wait> Of(const MemberView& member) const { return by_member_[member.index]; }
 
   // How long ago any end last made that call or reached it.
   Duration SinceLastArrival(const Place& place) const { return ArrivalsAt(place).since_last; }
@@ -107,11 +108,12 @@ class Stalls {
   const Arrivals& ArrivalsAt(const Place& place) const;
 
   const Job& job_;
+  mutable BulkMemory memory_;
   std::map<Place, std::vector<Wait>> by_place_;
-  std::unordered_map<Place, std::vector<Wait>*, PlaceHash> index_;  // Into `by_place_`.
-  std::vector<std::vector<Wait>> by_member_;
-  std::unordered_map<Place, Account, PlaceHash> explained_;
-  mutable std::unordered_map<Place, Arrivals, PlaceHash> arrivals_;
+  std::pmr::unordered_map<Place, std::vector<Wait>*, PlaceHash> index_{&memory_};  // Into that.
+  std::pmr::vector<std::pmr::vector<Wait>> by_member_;
+  std::pmr::unordered_map<Place, Account, PlaceHash> explained_{&memory_};
+  mutable std::pmr::unordered_map<Place, Arrivals, PlaceHash> arrivals_{&memory_};
 };
 
 }  // namespace hangsight

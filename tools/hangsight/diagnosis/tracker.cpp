@@ -5,8 +5,10 @@
 namespace hangsight {
 namespace {
 
+using JobsByProcess = std::pmr::unordered_map<uint64_t, const Job*>;
+
 // The job with most of the report's processes: a job that is seen in part can fall into pieces.
-const Job* JobOf(const pb::Report& report, const std::unordered_map<uint64_t, const Job*>& jobs) {
+const Job* JobOf(const pb::Report& report, const JobsByProcess& jobs) {
   std::map<const Job*, int> shared;
   const Job* best = nullptr;
   for (const pb::Rank& rank : report.ranks()) {
@@ -30,12 +32,25 @@ bool SameStory(const pb::Report& one, const pb::Report& other) {
 
 }  // namespace
 
+std::list<Diagnosis> Tracker::Examine(const std::vector<std::unique_ptr<Job>>& jobs) const {
+  std::list<Diagnosis> diagnoses;
+  for (const auto& job : jobs) diagnoses.emplace_back(*job, patience_);
+  return diagnoses;
+}
+
 void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
                      const Adviser& adviser) {
-  std::unordered_map<uint64_t, const Job*> by_process;
-  if (!jobs.empty()) by_process.reserve(jobs.front()->ranks().size());
-  for (const auto& job : jobs) {
-    for (const RankView& rank : job->ranks()) by_process[rank.process->id()] = job.get();
+  std::list<Diagnosis> diagnoses = Examine(jobs);
+  Update(diagnoses, now, adviser);
+}
+
+void Tracker::Update(std::list<Diagnosis>& diagnoses, Instant now, const Adviser& adviser) {
+  BulkMemory memory;
+  JobsByProcess by_process(&memory);
+  if (!diagnoses.empty()) by_process.reserve(diagnoses.front().job().ranks().size());
+  for (const Diagnosis& diagnosis : diagnoses) {
+    const Job& job = diagnosis.job();
+    for (const RankView& rank : job.ranks()) by_process[rank.process->id()] = &job;
   }
   // Histories of no job are dropped. Their nodes send them again if they come back.
   std::map<const Job*, History> continued;
@@ -45,10 +60,15 @@ void Tracker::Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
     }
   }
   histories_.clear();
-  for (const auto& job : jobs) {
-    History& history = histories_.emplace_back(std::move(continued[job.get()]));
-    history.Update(*job, patience_, now, namer_, adviser);
+  for (Diagnosis& diagnosis : diagnoses) {
+    History& history = histories_.emplace_back(std::move(continued[&diagnosis.job()]));
+    history.Update(diagnosis, patience_, now, namer_, adviser);
   }
+}
+
+bool Tracker::IsNews(const pb::Finding& fresh) {
+  return std::none_of(histories_.begin(), histories_.end(),
+                      [&](History& history) { return history.Covers(fresh); });
 }
 
 void Tracker::Adopt(const pb::Report& report) {

@@ -11,8 +11,16 @@ class Tracker {
  public:
   Tracker(Patience patience, Namer namer) : patience_(patience), namer_(std::move(namer)) {}
 
+  // The jobs must outlive these.
+  std::list<Diagnosis> Examine(const std::vector<std::unique_ptr<Job>>& jobs) const;
+
+  void Update(std::list<Diagnosis>& diagnoses, Instant now, const Adviser& adviser = {});
+  // Both at once.
   void Update(const std::vector<std::unique_ptr<Job>>& jobs, Instant now,
               const Adviser& adviser = {});
+
+  // Whether no report accounts for it yet.
+  bool IsNews(const pb::Finding& fresh);
 
   // Carries on from what an earlier leader reported.
   void Adopt(const pb::Report& report);

@@ -34,7 +34,7 @@ WaitGraph::WaitGraph(const Job& job, const Stalls& stalls, const Patience& patie
       outside_(graph_.Add(HeldBy::kAny)),
       launches_of_(job.members().size()),
       launches_in_(job.ranks().size()) {
-  const std::deque<MemberView>& members = job.members();
+  const auto& members = job.members();
   for (auto first = members.begin(), end = first; first != members.end(); first = end) {
     const Id first_id = graph_.size();
     for (; end != members.end() && end->rank->process == first->rank->process; ++end) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory_resource>
 #include <utility>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace hangsight {
 template <typename Key, typename Value>
 class FlatMap {
  public:
-  using Entries = std::vector<std::pair<Key, Value>>;
+  using Entries = std::pmr::vector<std::pair<Key, Value>>;
 
   FlatMap() = default;
 

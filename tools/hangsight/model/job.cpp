@@ -32,8 +32,9 @@ bool DriverHangs(const MemberView& member) {
   return false;
 }
 
-FlatMap<LaneKey, const pb::Lane*> LanesOf(const pb::Member& member) {
-  FlatMap<LaneKey, const pb::Lane*>::Entries lanes;
+FlatMap<LaneKey, const pb::Lane*> LanesOf(const pb::Member& member,
+                                          std::pmr::memory_resource* memory) {
+  FlatMap<LaneKey, const pb::Lane*>::Entries lanes(memory);
   lanes.reserve(member.lanes_size());
   for (const pb::Lane& lane : member.lanes()) {
     lanes.emplace_back(LaneKey(OpOf(lane.op()), lane.peer()), &lane);
@@ -48,7 +49,7 @@ bool HasRepeatedLane(const pb::Member& member) {
   };
   // Watchers send them in order, which spares the index.
   return std::adjacent_find(lanes.begin(), lanes.end(), out_of_order) != lanes.end() &&
-         std::ssize(LanesOf(member)) != lanes.size();
+         std::ssize(LanesOf(member, std::pmr::get_default_resource())) != lanes.size();
 }
 
 // The diagnosis counts on lanes being distinct, and on a lane's calls being in order and among
@@ -207,15 +208,15 @@ void Job::AddProcess(const Source& source) {
       const bool joins_first = !by_device.empty() && !(rank_per_gpu && has_device);
       RankView*& rank = joins_first ? by_device.begin()->second : by_device[data.device()];
       if (rank == nullptr) {
-        rank = &ranks_.emplace_back(RankView{-1, data.device(), source.node, source.process});
-        rank->index = ranks_.size() - 1;
+        rank = &ranks_.emplace_back(RankView{-1, data.device(), source.node, source.process,
+                                             decltype(RankView::members)(&memory_), ranks_.size()});
         if (!rank_per_gpu) rank->members.reserve(source.process->members_size());
       }
       CommunicatorView*& known = by_key_[data.communicator()];
       if (known == nullptr) known = &communicators_[data.communicator()];
       CommunicatorView& communicator = *known;
       MemberView& member = members_.emplace_back(
-          MemberView{&data, rank, &communicator, LanesOf(data), members_.size()});
+          MemberView{&data, rank, &communicator, LanesOf(data, &memory_), members_.size()});
       member.blind_spots = data.blind_spots();
       if (DriverHangs(member)) member.blind_spots |= journal::kMarksHung;
       rank->members.push_back(&member);
@@ -369,8 +370,11 @@ pb::Report Job::Describe() const {
 }
 
 std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
+  constexpr size_t kUsualProcessesOnNode = 8;
   std::vector<Job::Source> sources;
-  std::unordered_set<uint64_t> known;
+  BulkMemory memory;
+  std::pmr::unordered_set<uint64_t> known(&memory);
+  known.reserve(static_cast<size_t>(snapshot.nodes_size()) * kUsualProcessesOnNode);
   for (const pb::Node& node : snapshot.nodes()) {
     for (const pb::Process& process : node.processes()) {
       if (process.members_size() > 0 && IsWellFormed(process) &&
@@ -381,7 +385,7 @@ std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot) {
   }
 
   DisjointSets sets(sources.size());
-  std::unordered_map<uint64_t, size_t> first_in;
+  std::pmr::unordered_map<uint64_t, size_t> first_in(&memory);
   for (size_t i = 0; i < sources.size(); ++i) {
     for (const pb::Member& member : sources[i].process->members()) {
       sets.Join(i, first_in.try_emplace(member.communicator(), i).first->second);

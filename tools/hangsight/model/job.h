@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "hangsight/clock.h"
+#include "model/bulk_memory.h"
 #include "model/calls.h"
 #include "model/flat_map.h"
 #include "model/report.pb.h"
@@ -22,7 +23,7 @@ struct RankView {
   int device = -1;
   const pb::Node* node = nullptr;
   const pb::Process* process = nullptr;
-  std::vector<const MemberView*> members;
+  std::pmr::vector<const MemberView*> members;
   size_t index = 0;  // In Job::ranks(), where the ranks of one process are together.
 
   bool alive() const { return !process->has_departure(); }
@@ -98,8 +99,8 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  const std::deque<RankView>& ranks() const { return ranks_; }
-  const std::deque<MemberView>& members() const { return members_; }
+  const std::pmr::deque<RankView>& ranks() const { return ranks_; }
+  const std::pmr::deque<MemberView>& members() const { return members_; }
   const std::map<uint64_t, CommunicatorView>& communicators() const { return communicators_; }
   const CommunicatorView& largest() const { return *largest_; }
   // Ages from two nodes can be off against each other by this much.
@@ -126,13 +127,14 @@ class Job {
   void FindSilentRanks(bool by_launcher);
 
   const pb::Snapshot& snapshot_;
+  mutable BulkMemory memory_;
   std::vector<SilentRank> silent_;
-  std::deque<RankView> ranks_;
-  std::deque<MemberView> members_;
+  std::pmr::deque<RankView> ranks_{&memory_};
+  std::pmr::deque<MemberView> members_{&memory_};
   std::map<uint64_t, CommunicatorView> communicators_;
-  std::unordered_map<uint64_t, CommunicatorView*> by_key_;
+  std::pmr::unordered_map<uint64_t, CommunicatorView*> by_key_{&memory_};
   const CommunicatorView* largest_ = nullptr;
-  mutable std::unordered_map<Channel, Ends, PlaceHash> ends_;
+  mutable std::pmr::unordered_map<Channel, Ends, PlaceHash> ends_{&memory_};
 };
 
 std::vector<std::unique_ptr<Job>> SplitIntoJobs(const pb::Snapshot& snapshot);

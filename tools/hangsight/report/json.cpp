@@ -146,11 +146,16 @@ Json ErrorJson(const pb::NcclError& error) {
   return {{"rank", error.rank()}, {"result", error.result()}, {"text", error.text()}};
 }
 
+Json LikewiseJson(const pb::Likewise& likewise) {
+  return {{"count", likewise.count()}, {"culprits", SetOf(likewise.culprits())}};
+}
+
 // Only faults that may be the hardware's make a host suspect.
 std::set<std::string> SuspectHosts(const pb::Finding& finding) {
   std::set<std::string> hosts;
   if (finding.kind() == pb::Finding::GPU_STUCK || finding.kind() == pb::Finding::UNREACHABLE) {
     for (const pb::Rank& rank : finding.culprits()) hosts.insert(rank.host());
+    for (const pb::Rank& rank : finding.likewise().culprits()) hosts.insert(rank.host());
   }
   return hosts;
 }
@@ -186,6 +191,7 @@ Json FindingJson(const pb::Finding& finding) {
       {"blind_spots", ArrayOf(UnobservedIn(finding), [](const auto& spot) { return spot.name; })},
       {"summary", Summary(finding)},
       {"divergence", DivergenceJson(finding, places)},
+      {"likewise", OrNull(finding.has_likewise(), LikewiseJson(finding.likewise()))},
       {"cycle", ArrayOf(finding.cycle(), link)},
       {"chain", ArrayOf(finding.chain(), link)},
       {"reasons", ArrayOf(finding.reasons(), [&](auto& one) { return ReasonJson(one, places); })},

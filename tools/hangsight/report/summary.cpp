@@ -41,10 +41,17 @@ std::string Consequence(const Finding& finding) {
   return fmt::format("{} {} waiting and may never recover.", live, one ? "is" : "are");
 }
 
+std::string Likewise(const Finding& finding) {
+  if (!finding.has_likewise()) return "";
+  const RankSet others = SetOf(finding.likewise().culprits());
+  return fmt::format("There are {} more faults like it{}. ", finding.likewise().count(),
+                     others.empty() ? "" : ", by " + RanksPhrase(others));
+}
+
 }  // namespace
 
 std::string Summary(const Finding& finding) {
-  return WithReason(finding, Cause(finding)) + ". " + Consequence(finding);
+  return WithReason(finding, Cause(finding)) + ". " + Likewise(finding) + Consequence(finding);
 }
 
 }  // namespace hangsight

@@ -142,19 +142,28 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   digester_.OnPull(now);
   FocusMap focus;
   for (const pb::Focus& calls : pull.focus()) {
+    if (!calls.witnesses().empty()) continue;
     focus[Channel::Of(calls.channel())].push_back({calls.first(), calls.last()});
   }
   Arena arena(Arena::Use::kMessage);
-  auto& message = arena.Make<pb::Message>();
-  message.mutable_pull_reply()->set_round(pull.round());
-  pb::Node& node = *message.mutable_pull_reply()->mutable_node() = identity_;
+  pb::Node& node = arena.Make<pb::Node>() = identity_;
   node.set_now_ns(now.count());
+  const bool settings = pull.details() || pull.settings();
   for (ProcessLog& log : logs_) {
     pb::Process& process = *node.add_processes();
-    log.Describe(pull.budget() == 0 ? focus : ShareOf(pull, focus, log), pull.details(), process);
-    if (pull.budget() != 0) DropFinishedCalls(focus, process);
+    if (pull.budget() == 0) {
+      log.Describe(focus, settings, process);
+      continue;
+    }
+    const FocusMap share = ShareOf(pull, focus, log);
+    log.Describe(share, settings, process);
+    // Only a few nodes of a crowd are asked for details.
+    if (!pull.details()) DropFinishedCalls(share, process);
   }
   annotate_(pull, node);
+  pb::Message message;
+  message.mutable_pull_reply()->set_round(pull.round());
+  node.SerializeToString(message.mutable_pull_reply()->mutable_node());
   send_(message);
 }
 

@@ -8,7 +8,6 @@
 #include "diagnosis/nonfinite.h"
 #include "model/findings.h"
 #include "watcher/bulletin.h"
-#include "watcher/crowd.h"
 
 namespace hangsight {
 namespace {
@@ -18,6 +17,9 @@ constexpr Duration kRoundTime = std::chrono::seconds(1);
 
 // The calls that a crowd sends in one snapshot, besides the usual ones.
 constexpr int kFocusBudget = 1 << 19;
+
+// In one pull from a crowd, since each goes to every node.
+constexpr size_t kMostSuspectChannels = 64;
 
 bool HasRankOn(const pb::Report& report, uint64_t node) {
   return std::any_of(report.ranks().begin(), report.ranks().end(),
@@ -29,61 +31,36 @@ bool AnyoneAlive(const pb::Report& report) {
                      [](const pb::Rank& rank) { return !rank.has_departure(); });
 }
 
-bool HasBouts(const pb::Node& node) {
-  for (const pb::Process& process : node.processes()) {
-    for (const pb::Member& member : process.members()) {
-      if (!member.inputs().bouts().empty()) return true;
-    }
-  }
-  return false;
+bool ComparesSettings(const pb::Finding& finding) {
+  return finding.kind() == pb::Finding::TRANSPORT || finding.kind() == pb::Finding::INIT;
 }
 
-// A few processes from each side of a finding.
-void AddWitnesses(const pb::Report& report, const pb::Finding& finding, pb::Focus& focus) {
-  constexpr int kSides = 4;
-  constexpr int kOfEachSide = 16;
-  std::set<int> chosen;
-  for (int side = 0; side < std::min(finding.groups_size(), kSides); ++side) {
-    const auto& ranks = finding.groups(side).ranks();
-    for (int i = 0; i < ranks.size(); i += ranks.size() / kOfEachSide + 1) chosen.insert(ranks[i]);
-  }
-  for (const pb::Rank& rank : report.ranks()) {
-    if (chosen.contains(rank.number())) focus.add_witnesses(rank.process());
-  }
-}
-
-// A new finding gets all the history that there is, to find where the ranks diverged. In a crowd,
-// only some give all of it.
-void AskAbout(const pb::Report& report, const pb::Finding& finding, bool is_new, bool crowd,
-              pb::Pull& pull) {
-  constexpr uint64_t kSurroundings = 64;
+// In a crowd, an inquiry brings the history and the sites.
+void AskAbout(const pb::Finding& finding, bool is_new, bool crowd, pb::Pull& pull) {
   pb::Focus& focus = *pull.add_focus() = CallsUpTo(finding.channel(), finding.seq());
-  if (MayHaveDiverged(finding)) {
-    if (crowd) {
-      pb::Focus& call = *pull.add_focus() = focus;
-      call.set_first(finding.seq());
-      AddWitnesses(report, finding, focus);
-    }
-    if (!is_new) focus.set_first(finding.seq() - std::min(finding.seq(), kSurroundings));
-    focus.set_last(finding.seq() + kSurroundings);
+  if (MayHaveDiverged(finding) && !crowd) {
+    focus = HistoryOf(finding, is_new);
   } else if (!finding.at_or_before()) {
     focus.set_first(finding.seq());
   }
   for (const uint64_t process : StacksWanted(finding)) pull.add_inspect(process);
-  pull.set_details(true);
+  if (!crowd) pull.set_details(true);
+  if (ComparesSettings(finding)) pull.set_settings(true);
 }
 
 }  // namespace
 
-Leader::Leader(Patience patience, Namer namer, Send send)
-    : send_(std::move(send)), tracker_(patience, std::move(namer)) {}
+Leader::Leader(Patience patience, Namer namer, Send send, size_t largest_small_group)
+    : send_(std::move(send)),
+      largest_small_group_(largest_small_group),
+      tracker_(patience, std::move(namer)) {}
 
 void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
   if (message.has_attach()) followers_[link] = {.directory = message.attach().directory()};
   const auto follower = followers_.find(link);
   if (follower == followers_.end()) return;
   if (message.has_digest()) suspicion_.OnDigest(link, message.digest(), now);
-  if (message.has_will() && wills_.Add(message.will(), now)) suspicion_.OnWill(message.will());
+  if (message.has_will() && wills_.Add(message.will(), now)) OnNewWill(message.will());
   if (message.has_report()) tracker_.Adopt(message.report());
   if (message.has_roster()) roster_.Adopt(message.roster());
   if (message.has_timing()) OnTiming(message.timing(), now);
@@ -91,27 +68,41 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
     queries_.emplace_back(link, message.query());
     suspicion_.Hurry();
   }
-  const pb::PullReply& reply = message.pull_reply();
-  if (round_ && reply.round() == round_->number && round_->awaited.erase(link) > 0) {
-    follower->second.node = reply.node().id();
-    TakeReply(reply.node());
-    round_->last_reply_at = now;
-    if (round_->awaited.empty()) EndRound(now);
-  }
+  if (message.has_pull_reply() && round_) OnReply(link, message.pull_reply(), now);
+}
+
+// The launcher may be about to end the job.
+void Leader::OnNewWill(const pb::Node& will) {
+  suspicion_.OnWill(will);
+  quiet_until_ = {};
+  if (!round_) return;
+  round_->overtaken = true;
+  if (round_->inquiry) round_->inquiry->AskNoMore();
 }
 
 void Leader::OnFollowerLost(LinkId link, Instant now) {
   followers_.erase(link);
   suspicion_.OnNodeLost(link);
-  if (round_ && round_->awaited.erase(link) > 0 && round_->awaited.empty()) EndRound(now);
+  if (!round_) return;
+  if (round_->inquiry) {
+    round_->inquiry->OnLost(link);
+  } else if (round_->awaited.erase(link) == 0) {
+    return;
+  }
+  Advance(now);
 }
 
 void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
   // After a long diagnosis `now` is stale, and a round begun with it would be overdue at once.
-  if (round_ && RoundIsOverdue(now)) return EndRound(now);
+  if (round_ && round_->inquiry) {
+    round_->inquiry->Tick(now);
+    if (round_->inquiry->done()) return EndRound(now);
+  } else if (round_ && RoundIsOverdue(now)) {
+    return Examine(now);
+  }
   if (stragglers_.Assess(now)) suspicion_.Look();
   if (pauses_.Assess(now)) suspicion_.Look();
-  if (!round_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
+  if (!round_ && now >= quiet_until_ && suspicion_.PullDue(interest(), now)) BeginRound(now);
   Brief(successors, now);
 }
 
@@ -142,6 +133,7 @@ void Leader::Brief(const std::vector<LinkId>& successors, Instant now) {
 }
 
 Suspicion::Interest Leader::interest() const {
+  if (round_ && round_->inquiry) return Suspicion::Interest::kUrgent;
   auto interest = Suspicion::Interest::kNone;
   for (const History& history : tracker_.histories()) {
     if (!history.held().empty()) return Suspicion::Interest::kUrgent;
@@ -156,71 +148,123 @@ Suspicion::Interest Leader::interest() const {
 }
 
 bool Leader::busy(Instant now) const {
-  return suspicion_.pending(now) || interest() == Suspicion::Interest::kUrgent ||
-         round_.has_value();
+  return suspicion_.pending(now) || interest() == Suspicion::Interest::kUrgent || round_ != nullptr;
 }
 
 void Leader::BeginRound(Instant now) {
-  round_ = Round{.number = ++rounds_,
-                 .started_at = now,
-                 .last_reply_at = now,
-                 .queries = std::exchange(queries_, {})};
+  round_ = std::make_unique<Round>();
+  round_->number = ++rounds_;
+  round_->crowd = followers_.size() > largest_small_group_;
+  round_->started_at = round_->last_reply_at = now;
+  round_->queries = std::exchange(queries_, {});
   pb::Message message;
-  pb::Pull& pull = *message.mutable_pull();
-  const bool crowd = IsCrowd(followers_.size());
+  pb::Pull& pull = *message.mutable_pull() = PullFor(round_->crowd, now);
   pull.set_round(round_->number);
-  // A mismatch is always held for a second pull, so a crowd's first can do without.
-  pull.set_details(suspicion_.alert(now) && (!crowd || suspicion_.forsaken()));
-  for (const pb::Focus& focus : suspicion_.BeginPull(now)) *pull.add_focus() = focus;
-  for (const History& history : tracker_.histories()) {
-    if (history.countdown().running()) pull.set_writes(true);
-    const pb::Report& report = history.report();
-    for (const auto& held : history.held()) AskAbout(report, held.finding, true, crowd, pull);
-    for (const pb::Finding& finding : report.findings()) {
-      if (MayChange(finding) || HasPendingSite(finding))
-        AskAbout(report, finding, false, crowd, pull);
-    }
-  }
-  // A crowd's next pull may come after a short grace, too late to see who is saving.
-  if (crowd && interest() != Suspicion::Interest::kNone) pull.set_writes(true);
-  if (crowd) pull.set_budget(kFocusBudget / (pull.focus_size() + 1) + 1);
+  round_->has_settings = pull.settings();
   for (const auto& [link, follower] : followers_) {
-    round_->awaited.insert(link);
+    round_->awaited.insert(round_->awaited.end(), link);
     send_(link, message);
   }
 }
 
-// Every node sends the same sites. One copy is enough, except that advice on inputs shows the
-// rank's own.
-void Leader::TakeReply(const pb::Node& node) {
-  pb::Node& copy = *round_->snapshot->add_nodes();
-  if (!IsCrowd(followers_.size()) || HasBouts(node)) return copy.CopyFrom(node);
-  copy.set_id(node.id());
-  copy.set_host(node.host());
-  copy.set_now_ns(node.now_ns());
-  *copy.mutable_processes() = node.processes();
-  if (node.has_policy()) *copy.mutable_policy() = node.policy();
-  for (const pb::Site& site : node.sites()) {
-    if (round_->sites.contains(site.id())) continue;
-    *copy.add_sites() = site;
-    if (!site.pending() && !site.frames().empty()) round_->sites.insert(site.id());
+pb::Pull Leader::PullFor(bool crowd, Instant now) {
+  pb::Pull pull;
+  pull.set_details(suspicion_.alert(now) && !crowd);
+  for (const pb::Focus& focus :
+       suspicion_.BeginPull(now, crowd ? kMostSuspectChannels : SIZE_MAX)) {
+    *pull.add_focus() = focus;
+  }
+  for (const History& history : tracker_.histories()) {
+    if (history.countdown().running()) pull.set_writes(true);
+    for (const auto& held : history.held()) AskAbout(held.finding, true, crowd, pull);
+    for (const pb::Finding& finding : history.report().findings()) {
+      if (MayChange(finding) || HasPendingSite(finding)) AskAbout(finding, false, crowd, pull);
+    }
+  }
+  if (!crowd) return pull;
+  // Its next pull may come after a short grace, too late to see who is saving.
+  if (interest() != Suspicion::Interest::kNone) pull.set_writes(true);
+  // A stalled link would otherwise take a second snapshot.
+  if (suspicion_.overdue() && interest() == Suspicion::Interest::kNone) pull.set_settings(true);
+  pull.set_budget(kFocusBudget / (pull.focus_size() + 1) + 1);
+  return pull;
+}
+
+void Leader::OnReply(LinkId link, const pb::PullReply& reply, Instant now) {
+  Round& round = *round_;
+  if (round.inquiry) {
+    round.inquiry->OnReply(link, reply);
+    return Advance(now);
+  }
+  if (reply.round() != round.number || round.awaited.erase(link) == 0) return;
+  pb::Node& node = *round.snapshot->add_nodes();
+  if (node.ParseFromString(reply.node())) {
+    followers_.at(link).node = node.id();
+    round.sources.emplace(node.id(), Inquiry::Source{link, &node});
+  } else {
+    round.snapshot->mutable_nodes()->RemoveLast();
+  }
+  round.last_reply_at = now;
+  Advance(now);
+}
+
+void Leader::Advance(Instant now) {
+  if (round_->inquiry) {
+    if (round_->inquiry->done()) EndRound(now);
+  } else if (round_->awaited.empty()) {
+    Examine(now);
   }
 }
 
-void Leader::EndRound(Instant now) {
-  Round round = *std::exchange(round_, std::nullopt);
-  suspicion_.RestUntil(now + RestBetweenPulls(followers_.size()));
+void Leader::Examine(Instant now) {
+  Round& round = *round_;
   pb::Snapshot& snapshot = *round.snapshot;
   snapshot.set_skew_ns((round.last_reply_at - round.started_at).count());
   // A node's own word comes first, and counts.
   wills_.ForEach(0, now, [&](pb::Node will) { *snapshot.add_nodes() = std::move(will); });
   roster_.Compare(snapshot, now);
-  const auto jobs = SplitIntoJobs(snapshot);
-  tracker_.Update(jobs, now, std::bind_front(&Leader::Advise, this));
-  SendReports(round.awaited);
-  for (const auto& [link, query] : round.queries) Answer(link, query);
-  if (!round.awaited.empty()) return suspicion_.Look();
-  for (const auto& job : jobs) TellCoverage(*job);
+  round.examined_at = now;
+  round.jobs = SplitIntoJobs(snapshot);
+  round.diagnoses = tracker_.Examine(round.jobs);
+  if (round.crowd) Inquire();
+  if (!round.inquiry || round.inquiry->done()) EndRound(now);
+}
+
+void Leader::Inquire() {
+  Round& round = *round_;
+  std::erase_if(round.sources,
+                [this](const auto& source) { return !followers_.contains(source.second.link); });
+  Inquiry& inquiry =
+      round.inquiry.emplace(++rounds_, kRoundTime + DigestInterval(followers_.size()), send_);
+  for (const Diagnosis& diagnosis : round.diagnoses) {
+    for (const pb::Finding& draft : diagnosis.drafts()) {
+      inquiry.Add(diagnosis.job(), draft, tracker_.IsNews(draft), round.sources);
+    }
+  }
+  if (round.overtaken) inquiry.AskNoMore();
+  inquiry.Begin();
+}
+
+void Leader::EndRound(Instant now) {
+  const std::unique_ptr<Round> round = std::move(round_);
+  suspicion_.RestUntil(now + RestBetweenPulls(followers_.size()));
+  if (round->inquiry) {
+    round->inquiry->AddRepliesToSnapshot();
+    for (Diagnosis& diagnosis : round->diagnoses) {
+      const auto& drafts = diagnosis.drafts();
+      const bool has_settings =
+          round->has_settings || std::none_of(drafts.begin(), drafts.end(), ComparesSettings);
+      if (has_settings && round->inquiry->complete()) diagnosis.set_informed();
+    }
+  }
+  // A grace must have ended before the snapshot that is acted on, not during the inquiry.
+  tracker_.Update(round->diagnoses, round->examined_at, std::bind_front(&Leader::Advise, this));
+  // So that nodes save and print a report before they are asked again.
+  if (SendReports(round->awaited) && !round->overtaken)
+    quiet_until_ = now + DigestInterval(followers_.size());
+  for (const auto& [link, query] : round->queries) Answer(link, query);
+  if (!round->awaited.empty()) return suspicion_.Look();
+  for (const auto& job : round->jobs) TellCoverage(*job);
 }
 
 void Leader::OnTiming(const pb::Timing& timing, Instant now) {
@@ -239,7 +283,8 @@ void Leader::Advise(const Job& job, pb::Report& report) {
   AdviseOnNonfinite(job, report);
 }
 
-void Leader::SendReports(const std::set<LinkId>& silent) {
+bool Leader::SendReports(const std::set<LinkId>& silent) {
+  bool sent = false;
   Circulation::Directories present;
   for (const auto& [link, follower] : followers_) {
     if (!silent.contains(link)) present[follower.node] = follower.directory;
@@ -261,9 +306,11 @@ void Leader::SendReports(const std::set<LinkId>& silent) {
         if (!whole) *message.mutable_bulletin() = circulation.BulletinFor(follower.node);
         if (whole && !message.has_report()) *message.mutable_report() = report;
         send_(link, message);
+        sent = true;
       }
     }
   }
+  return sent;
 }
 
 void Leader::Answer(LinkId link, const pb::Query& query) {

@@ -8,6 +8,8 @@
 
 #include "diagnosis/tracker.h"
 #include "watcher/arena.h"
+#include "watcher/crowd.h"
+#include "watcher/inquiry.h"
 #include "watcher/link_id.h"
 #include "watcher/pauses.h"
 #include "watcher/roster.h"
@@ -23,7 +25,9 @@ class Leader {
  public:
   using Send = std::function<void(LinkId, const pb::Message&)>;
 
-  Leader(Patience patience, Namer namer, Send send);
+  // With more followers than `largest_small_group`, it pulls snapshots as from a crowd.
+  Leader(Patience patience, Namer namer, Send send,
+         size_t largest_small_group = kLargestSmallGroup);
 
   void OnMessage(LinkId link, const pb::Message& message, Instant now);
   void OnFollowerLost(LinkId link, Instant now);
@@ -50,30 +54,47 @@ class Leader {
     std::string coverage_sent;
   };
 
+  // One snapshot, from its pull to its reports.
   struct Round {
     uint64_t number = 0;
+    bool crowd = false;
+    bool has_settings = false;
+    bool overtaken = false;  // A rank has left since it began.
     Instant started_at{};
     Instant last_reply_at{};
     std::set<LinkId> awaited;
-    std::set<uint64_t> sites;  // Those that the snapshot has in full.
+    std::vector<std::pair<LinkId, pb::Query>> queries;
     std::unique_ptr<Arena> arena = std::make_unique<Arena>(Arena::Use::kSnapshot);
     pb::Snapshot* snapshot = &arena->Make<pb::Snapshot>();
-    std::vector<std::pair<LinkId, pb::Query>> queries;
+    Inquiry::Sources sources;
+    // These come when the replies are in.
+    Instant examined_at{};
+    std::vector<std::unique_ptr<Job>> jobs;
+    std::list<Diagnosis> diagnoses;
+    std::optional<Inquiry> inquiry;
   };
 
   Suspicion::Interest interest() const;
+  void OnNewWill(const pb::Node& will);
   void Brief(const std::vector<LinkId>& successors, Instant now);
   bool RoundIsOverdue(Instant now) const;
   void BeginRound(Instant now);
-  void TakeReply(const pb::Node& node);
+  pb::Pull PullFor(bool crowd, Instant now);
+  void OnReply(LinkId link, const pb::PullReply& reply, Instant now);
+  // Goes on with the round if it awaits nobody.
+  void Advance(Instant now);
+  void Examine(Instant now);
+  void Inquire();
   void EndRound(Instant now);
   void OnTiming(const pb::Timing& timing, Instant now);
   void Advise(const Job& job, pb::Report& report);
-  void SendReports(const std::set<LinkId>& silent);
+  // Returns whether there was anything to send.
+  bool SendReports(const std::set<LinkId>& silent);
   void Answer(LinkId link, const pb::Query& query);
   void TellCoverage(const Job& job);
 
   const Send send_;
+  const size_t largest_small_group_;
   Tracker tracker_;
   Suspicion suspicion_;
   Stragglers stragglers_;
@@ -82,9 +103,10 @@ class Leader {
   Roster roster_;
   std::map<LinkId, Follower> followers_;
   std::vector<std::pair<LinkId, pb::Query>> queries_;
-  std::optional<Round> round_;
+  std::unique_ptr<Round> round_;
   uint64_t rounds_ = 0;
   Instant roster_due_at_{};
+  Instant quiet_until_{};
 };
 
 }  // namespace hangsight

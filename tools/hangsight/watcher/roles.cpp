@@ -27,7 +27,8 @@ void Roles::FollowLeader(Instant now) {
   attached_to_ = link;
   if (leader_) StepDown(now);
   if (link == kSelf) {
-    leader_.emplace(patience_, handlers_.name, std::bind_front(&Roles::SendToFollower, this));
+    leader_.emplace(patience_, handlers_.name, std::bind_front(&Roles::SendToFollower, this),
+                    largest_small_group_);
   }
   follower_.Attach(now);
   for (const auto& [asker, query] : queries_) SendToLeader(query);

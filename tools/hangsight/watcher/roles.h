@@ -32,6 +32,9 @@ class Roles {
   // As in Follower.
   void set_directory(std::string directory) { follower_.set_directory(std::move(directory)); }
 
+  // As in Leader. It lets a simulation take a few watchers for a crowd.
+  void set_largest_small_group(size_t watchers) { largest_small_group_ = watchers; }
+
   // Each is called after the membership has had the same news. Tick() expects the logs to have been
   // read at `now`.
   void Tick(Instant now);
@@ -57,6 +60,7 @@ class Roles {
   const Patience patience_;
   const Membership& membership_;
   const Handlers handlers_;
+  size_t largest_small_group_ = kLargestSmallGroup;
   Follower follower_;
   std::optional<Leader> leader_;
   std::optional<LinkId> attached_to_;

@@ -117,12 +117,14 @@ bool Suspicion::PullDue(Interest interest, Instant now) {
   return wanted && since >= kLeisurelyInterval;
 }
 
-std::vector<pb::Focus> Suspicion::BeginPull(Instant now) {
+std::vector<pb::Focus> Suspicion::BeginPull(Instant now, size_t most) {
   look_ = hurry_ = false;
   pulled_at_ = now;
   ledger_.Prune(now);
   std::vector<pb::Focus> calls;
-  for (const auto& [channel, focus] : std::exchange(focus_, {})) calls.push_back(focus);
+  while (!focus_.empty() && calls.size() < most) {
+    calls.push_back(std::move(focus_.extract(focus_.begin()).mapped()));
+  }
   return calls;
 }
 

@@ -30,13 +30,14 @@ class Suspicion {
   void RestUntil(Instant end) { rest_until_ = end; }
 
   bool PullDue(Interest interest, Instant now);
-  std::vector<pb::Focus> BeginPull(Instant now);
+  // Channels beyond the `most` are left for later pulls.
+  std::vector<pb::Focus> BeginPull(Instant now, size_t most = SIZE_MAX);
 
   // Whether there is fresh trouble, which may have to be reported from the first pull.
   bool alert(Instant now) const { return now < alert_until_; }
 
-  // Whether somebody waits in a communicator that another has left.
-  bool forsaken() const { return !forsaken_.empty(); }
+  // Whether some call has been unfinished for long enough to report.
+  bool overdue() const { return overdue_nodes_ > 0; }
 
   // Whether a pull is owed that may bring a new finding.
   bool pending(Instant now) const { return look_ || !focus_.empty() || alert(now); }
