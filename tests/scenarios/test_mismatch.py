@@ -49,8 +49,8 @@ def test_one_rank_differs(launch, name, usual, odd, field, words):
 
 
 @pytest.mark.not_under("asan", "tsan", reason="18 ranks are slow, and unit tests cover the code")
-def test_bug_in_every_group_is_one_finding(launch):
-    @launch(size=18, HANGSIGHT_ACTION="report")
+def test_bug_in_every_group_is_one_finding(launch, nodes):
+    @launch(size=18, hosts=nodes(3), HANGSIGHT_ACTION="report")
     def job(r):
         group = r.world.split(r.rank // 2, r.rank)
         group.steps(1)
