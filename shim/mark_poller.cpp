@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // One pace within a step and between steps, so that the looks are a fair sample of the time.
-constexpr Duration kPollInterval = 15ms;
+constexpr Duration kPollInterval = 20ms;
 
 // This matters only while there is no watcher. Two seconds would pass for a driver that hangs.
 constexpr Duration kDozingInterval = 1s;

@@ -230,7 +230,7 @@ class CrowdLeader : public testing::Test, protected Membership::Network {
     return last_link_;
   }
   void Send(LinkId, const pb::Message& message) override { beacons_.push_back(message.beacon()); }
-  void Close(LinkId) override {}
+  void Close(LinkId) override { ++closed_; }
 
   // Returns how many dials it made, which all fail.
   size_t DialInVain(bool refused) {
@@ -245,9 +245,10 @@ class CrowdLeader : public testing::Test, protected Membership::Network {
   std::vector<LinkId> dialling_;
   std::map<int, int> dials_;
   std::vector<pb::Beacon> beacons_;
+  int closed_ = 0;
 };
 
-TEST_F(CrowdLeader, GreetsEachArrivalWithoutTellingAllTheOthers) {
+TEST_F(CrowdLeader, GreetsEachArrivalAloneAndIsPatientWithAll) {
   pb::Message message;
   message.mutable_beacon()->set_leader(1);
   // Each is a better successor than the last.
@@ -266,6 +267,12 @@ TEST_F(CrowdLeader, GreetsEachArrivalWithoutTellingAllTheOthers) {
   ASSERT_EQ(beacons_.size(), 1000U);
   EXPECT_EQ(beacons_[0].crowd(), 1024U);
   EXPECT_EQ(beacons_[0].successors(0).port(), 1001U);
+
+  // A crowd's links outlast a long diagnosis.
+  membership_.Tick(now_ + Membership::kSilenceLimit + 400ms);
+  EXPECT_EQ(closed_, 0);
+  membership_.Tick(now_ + Membership::kSilenceLimit + 600ms);
+  EXPECT_EQ(closed_, 1000);
 }
 
 TEST_F(CrowdLeader, VanishedNodesTakeTurnsToBeDialled) {

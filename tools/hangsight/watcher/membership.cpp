@@ -248,9 +248,11 @@ void Membership::SpreadNews(Instant now) {
 }
 
 void Membership::CloseSpareLinks(Instant now) {
+  // The leader of a crowd neither speaks nor listens while it diagnoses.
+  const Duration longest_silence = kSilenceLimit + 2 * DigestInterval(crowd());
   std::vector<LinkId> spare;
   for (const auto& [link, peer] : peers_) {
-    const bool silent = now - peer.heard_at > kSilenceLimit;
+    const bool silent = now - peer.heard_at > longest_silence;
     // Followers close what they do not need, so that both ends never pick different links.
     const bool unneeded = leader_ != id_ && link != leader_link_ && peer.beacon.leader() == leader_;
     if (silent || unneeded || peer.beacon.id() == id_) spare.push_back(link);
