@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 find_package(Threads REQUIRED)
 include(cmake/GuestLibrary.cmake)
 include(cmake/NvidiaHeaders.cmake)
+include(cmake/Page.cmake)
 include(cmake/Sanitizers.cmake)
 include(GNUInstallDirs)
 

@@ -15,6 +15,7 @@ target_sources(unit_tests PRIVATE
   unit/bad_snapshot_test.cpp unit/corrupt_journal_test.cpp unit/names_test.cpp
   unit/crowd_test.cpp unit/nonfinite_test.cpp unit/places_test.cpp unit/rank_set_test.cpp)
 target_sources(unit_tests PRIVATE unit/call_clock_test.cpp unit/handle_table_test.cpp
+  ${PROJECT_SOURCE_DIR}/tools/hangsight/cli/saved_job.cpp unit/tracks_test.cpp
   unit/inquiry_test.cpp unit/likewise_test.cpp unit/stream_order_test.cpp)
 target_sources(unit_tests PRIVATE
   unit/rhythm_test.cpp unit/time_log_test.cpp unit/timing_advice_test.cpp unit/advice_test.cpp)

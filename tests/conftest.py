@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption("--lightning-env", help="one with Lightning, to lay over that")
     parser.addoption("--nccl-env", action="append", help="one with another version of NCCL")
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
+    parser.addoption("--prometheus", help="a directory with prometheus and promtool")
     parser.addoption("--pythons", help="a directory with an installation for each Python version")
 
 

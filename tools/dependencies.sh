@@ -96,7 +96,7 @@ find_nvidia_headers() {
 }
 
 need_python_tools() {
-  need_venv tools mypy==2.5.0 pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8
+  need_venv tools jsonschema==4.25.1 mypy==2.5.0 pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8
   python_tools=$venv
 }
 
@@ -143,6 +143,24 @@ need_pythons() {
       touch "$pythons/$version/complete"
     fi
   done
+}
+
+# Sets `prometheus` to a directory with that and promtool. Installing would start it as a service.
+need_prometheus() {
+  prometheus=$cache/prometheus/usr/bin
+  command -v dpkg-deb >/dev/null && [[ ! -e $cache/prometheus/complete ]] || return 0
+  echo "Unpacking Prometheus into $cache/prometheus"
+  mkdir -p "$cache/prometheus"
+  apt_get update || true
+  (
+    cd "$cache/prometheus" || exit
+    # Some releases have promtool in a package of its own.
+    apt-cache --names-only search '^(prometheus|promtool)$' | cut -d ' ' -f 1 |
+      xargs apt-get -qq -o APT::Sandbox::User=root download
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    rm ./*.deb
+    touch complete
+  )
 }
 
 # Versions differ in their verdicts, so CI's is used wherever it can be had.

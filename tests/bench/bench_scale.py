@@ -48,7 +48,9 @@ def run(bench):
     show("slowest verdict", [max(column(results, "verdict_s"))], "s", goal=5)
     show("most memory", [max(column(results, "peak_mib"))], "MiB", goal=2048)
     show("longest printed verdict", [max(column(results, "verdict_lines"))], "lines", goal=40)
-    show("longest dump, without stack frames", [max(column(results, "dump_lines"))], "lines", goal=40)
+    show(
+        "longest dump, without stack frames", [max(column(results, "dump_lines"))], "lines", goal=40
+    )
     for label, name, unit in (
         ("longest line", "dump_columns", "bytes"),
         ("longest time without a beacon", "longest_call_s", "s"),

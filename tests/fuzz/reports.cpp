@@ -7,8 +7,10 @@
 
 #include "fuzz/targets.h"
 #include "report/json.h"
+#include "report/perfetto.h"
 #include "report/saved.h"
 #include "report/text.h"
+#include "report/track_text.h"
 
 namespace hangsight::fuzz {
 namespace {
@@ -40,6 +42,7 @@ void CheckLines(const std::string& text) {
   for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(rest.find('\n') + 1)) {
     Require(rest.ends_with('\n'), "output is whole lines");
     Require(rest.starts_with("hangsight: ") || rest.starts_with("  ") || rest.starts_with("Job") ||
+                rest.starts_with("Collectives in ") || rest.starts_with("Sends and receives in ") ||
                 rest.starts_with('\n'),
             "no name begins a line");
   }
@@ -50,7 +53,8 @@ void CheckOutputs(const pb::Report& report) {
     Require(IsOneLine(Headline(finding)), "a headline is one line");
     CheckLines(FindingText(finding));
   }
-  CheckLines(ReportText(report));
+  CheckLines(ReportText(report) + TracksText(report));
+  Require(nlohmann::json::accept(ReportTrace({report})), "a trace is valid JSON");
 
   const std::string json = ReportJson({report});
   CheckCharacters(json);
@@ -71,7 +75,7 @@ bool PlaySaved(std::string_view input) {
   Require(ftruncate(kFile, 0) == 0 && pwrite(kFile, content.data(), content.size(), 0) >= 0,
           "the fuzzer can write a file");
   try {
-    report = LoadReport("/proc/self/fd/" + std::to_string(kFile)).report;
+    report = LoadFile("/proc/self/fd/" + std::to_string(kFile));
   } catch (const std::runtime_error& error) {
     Require(!bare, "a report that was saved loads");
     CheckLines(std::string("hangsight: ") + error.what() + "\n");

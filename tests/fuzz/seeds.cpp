@@ -115,7 +115,10 @@ Script Leading(const Snapshots& snapshots) {
 Script Succeeding(const pb::Snapshot& snapshot, const pb::Report& report) {
   constexpr uint64_t kLeader = 7;
   constexpr uint64_t kAsker = 6;
-  const Step query = MessageFrom(kAsker, [](pb::Message& message) { message.mutable_query(); });
+  const Step query = MessageFrom(kAsker, [](pb::Message& message) {
+    message.mutable_query()->set_calls(4);
+    message.mutable_query()->set_stacks(true);
+  });
   Script script = {BeaconFrom(kLeader, 1, 1), query};
   const auto tell = [&](auto fill) { script.push_back(MessageFrom(kLeader, fill)); };
   tell([&](pb::Message& message) { *message.mutable_report() = report; });
@@ -280,7 +283,7 @@ std::map<std::string, std::vector<std::string>> MakeSeeds() {
 
   for (const auto& file : std::filesystem::directory_iterator(SAVED_REPORTS)) {
     if (file.path().extension() != ".hangsight") continue;
-    const pb::Report report = LoadReport(file).report;
+    const pb::Report report = LoadFile(file);
     seeds["saved"].insert(seeds["saved"].end(), {report.SerializeAsString(), EncodeReport(report)});
   }
   for (const std::string& seed : seeds["saved"]) Require(PlaySaved(seed), "the saved seeds load");

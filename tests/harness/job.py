@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness.mailbox import Mailbox, wait_until
 from harness.product import TESTS
+from harness.schema import check_report
 
 REPORTS = "hangsight-reports"
 
@@ -111,16 +112,20 @@ class Job:
 
     def await_findings(self, *expected, host=None):
         """Waits until the saved findings are exactly these, in the fields that each names."""
-        seen = []
+        seen, report = [], None
 
         def match():
-            seen[:] = (self.saved(host) or {"findings": []})["findings"]
+            nonlocal report
+            report = self.saved(host)
+            seen[:] = report["findings"] if report else []
             return len(seen) == len(expected) and all(
                 found.items() >= wanted.items()
                 for found, wanted in zip(seen, expected, strict=True)
             )
 
         wait_until(match, lambda: f"{expected}\nSaved: {seen}\nPrinted:\n{self.output()}")
+        if report:
+            check_report(report)
         return seen
 
     def await_finding(self, host=None, **fields):

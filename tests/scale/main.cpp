@@ -186,12 +186,11 @@ auto Timed(std::string_view name, Work work) {
 void Dump(const pb::Report& report, const std::filesystem::path& directory) {
   const auto saved = Timed("save_s", [&] {
     SaveReport(directory, "node0", report);
-    return JobDirectory(directory, report);
+    return JobDirectory(directory, report) / "node0.hangsight";
   });
   std::vector<pb::Report> loaded;
   const std::string text =
-      Timed("dump_s", [&] { return ReportText(loaded.emplace_back(LoadReport(saved).report)); });
-  std::filesystem::remove_all(saved);
+      Timed("dump_s", [&] { return ReportText(loaded.emplace_back(LoadFile(saved))); });
   std::cerr << "\n" << text;
   // It also has every frame of the stacks, which the verdict cuts short.
   int frames = 0;

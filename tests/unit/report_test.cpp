@@ -4,6 +4,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "cli/saved_job.h"
 #include "report/json.h"
 #include "report/saved.h"
 #include "report/text.h"
@@ -95,17 +96,43 @@ TEST_F(SavedDirectory, GivesTheLatestRevisionOfTheNewestJob) {
   Save("new", 2, "b", 3);
   Save("new", 2, "c", 2);
   Save("old", 1, "a", 9);
-  const pb::Report report = LoadReport(directory).report;
+  const pb::Report report = LoadNewestJob({directory}).report;
   EXPECT_EQ(report.name(), "new");
   EXPECT_EQ(report.revision(), 3U);
+}
+
+TEST_F(SavedDirectory, NodesThatWereCutOffFromEachOtherAreMerged) {
+  const auto save = [&](const std::string& name, int found_at, int node, pb::Finding::Kind kind) {
+    pb::Report report;
+    report.set_name(name);
+    report.set_found_at_ms(found_at);
+    for (int number = 0; number < 3; ++number) {
+      pb::Rank& rank = *report.add_ranks();
+      rank.set_number(number);
+      rank.set_process(100 + number);
+      rank.set_node(uint64_t{1U + number} << 32);
+      rank.set_host("node" + std::to_string(number));
+    }
+    pb::Finding& finding = *report.add_findings();
+    finding.set_id(found_at);
+    finding.set_kind(kind);
+    *finding.add_culprits() = report.ranks(node);
+    SaveReport(directory, NodeFileName("node", report.ranks(node).node()), report);
+  };
+  Save("other", 1, "a", 1);
+  save("one-side", 2, 0, pb::Finding::GONE);
+  save("other-side", 3, 1, pb::Finding::UNREACHABLE);
+  const SavedJob job = LoadNewestJob({directory});
+  EXPECT_EQ(job.report.findings_size(), 2);
+  EXPECT_EQ(job.hosts_without_file, std::set<std::string>{"node2"});
 }
 
 TEST_F(SavedDirectory, OneDamagedCopyIsNamedAndAnotherUsed) {
   Save("job", 1, "a", 1);
   std::ofstream(directory / "job/b.hangsight") << "hangs";
-  const LoadedReport loaded = LoadReport(directory);
+  const SavedJob loaded = LoadNewestJob({directory});
   EXPECT_EQ(loaded.report.name(), "job");
-  EXPECT_EQ(loaded.problems.size(), 1U);
+  EXPECT_EQ(loaded.notes.size(), 1U);
 }
 
 TEST_F(SavedDirectory, NamesCannotLeadOutOfIt) {
@@ -122,7 +149,7 @@ TEST_F(SavedDirectory, JobsWithOneLongIdAreKeptApart) {
 
 std::string WhyNotLoaded(const fs::path& file) {
   try {
-    return LoadReport(file).report.name();
+    return LoadFile(file).name();
   } catch (const std::runtime_error& error) {
     return std::string(error.what()).substr(file.string().size() + 1);
   }

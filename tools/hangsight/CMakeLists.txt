@@ -51,18 +51,19 @@ add_layer(diagnosis
     diagnose.cpp divergence.cpp evidence.cpp graph.cpp hardware.cpp history.cpp init.cpp
     knock_on.cpp mismatch.cpp outcome.cpp proof.cpp revision.cpp roots.cpp source_places.cpp stalls.cpp tracker.cpp
     first_failure.cpp reasons.cpp traits.cpp victims.cpp wait_graph.cpp
-    advice.cpp likewise.cpp
+    advice.cpp folded_stacks.cpp likewise.cpp tracks.cpp
   NEEDS hangsight_model)
 
+embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/page ${CMAKE_CURRENT_BINARY_DIR}/report/page.h)
 add_layer(report
   SOURCES actions_text.cpp nonfinite_wording.cpp
     calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
     reasons_text.cpp summary.cpp table.cpp text.cpp words.cpp
-    advice_wording.cpp timing_wording.cpp
+    advice_wording.cpp timing_wording.cpp html.cpp perfetto.cpp track_text.cpp
   NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_layer(net
-  SOURCES acceptor.cpp cipher.cpp interfaces.cpp link.cpp loop.cpp
+  SOURCES acceptor.cpp cipher.cpp http.cpp interfaces.cpp link.cpp loop.cpp
   NEEDS ${SODIUM_LIBRARY} Threads::Threads)
 target_include_directories(hangsight_net SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 
@@ -81,12 +82,12 @@ add_layer(watcher
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
     call_mix.cpp pauses.cpp rhythm.cpp stragglers.cpp time_log.cpp timekeeper.cpp
-    arena.cpp bulletin.cpp inquiry.cpp wire.proto
+    answer.cpp arena.cpp bulletin.cpp inquiry.cpp metrics.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight
   cli/check_host.cpp cli/check_program.cpp cli/doctor.cpp cli/dump.cpp cli/library.cpp
-  cli/linkage.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
+  cli/colour.cpp cli/saved_job.cpp cli/selection.cpp cli/linkage.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
 target_link_libraries(hangsight PRIVATE hangsight_watcher CLI11::CLI11)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(hangsight PRIVATE HANGSIGHT_VERSION="${PROJECT_VERSION}"

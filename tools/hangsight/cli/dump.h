@@ -1,14 +1,18 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <vector>
 
 namespace hangsight {
 
 struct DumpOptions {
-  std::optional<std::string> target;
+  std::vector<std::string> targets;
   std::string format = "text";
   std::string output;
+  std::vector<std::string> ranks;
+  std::vector<std::string> communicators;
+  unsigned calls = 0;  // Zero for what suits the format.
+  bool stacks = false;
 };
 
 // Returns 1 if a finding is unresolved, else 0. Throws std::runtime_error if it could not look.

@@ -12,7 +12,6 @@
 #include "hangsight/control.h"
 #include "net/cipher.h"
 #include "net/link.h"
-#include "watcher/wire.pb.h"
 
 namespace hangsight {
 namespace {
@@ -49,9 +48,12 @@ class Survey {
     loop_.Run();
     if (!answers_.empty()) return std::move(answers_);
     if (failure_ == std::errc::permission_denied) {
-      throw std::runtime_error(subject + " rejected HANGSIGHT_TOKEN, or is not hangsight");
+      throw std::runtime_error(subject +
+                               " rejected HANGSIGHT_TOKEN, or is not hangsight; run hangsight "
+                               "token on a node of the job for a fresh address and key");
     }
-    throw std::runtime_error(subject + " did not answer: " + failure_.message());
+    throw std::runtime_error(subject + " did not answer: " + failure_.message() +
+                             "; if the job has ended, try hangsight dump hangsight-reports");
   }
 
   bool incomplete() const { return finished_ < links_.size(); }
@@ -70,8 +72,9 @@ class Survey {
   std::vector<pb::Message> answers_;
 };
 
-pb::Message Query(bool own_jobs_only) {
+pb::Message Question(const pb::Query& query, bool own_jobs_only) {
   pb::Message message;
+  *message.mutable_query() = query;
   message.mutable_query()->set_node(own_jobs_only ? 1 : 0);
   return message;
 }
@@ -89,7 +92,9 @@ std::vector<pb::Report> JobsIn(const std::vector<pb::Message>& answers,
       if (!known) reports.push_back(report);
     }
   }
-  if (reports.empty()) throw std::runtime_error(subject + " has not seen a communicator yet");
+  if (reports.empty())
+    throw std::runtime_error(
+        subject + " has not seen a communicator yet; try again once the job has begun its init");
   return reports;
 }
 
@@ -144,9 +149,9 @@ std::vector<pb::Message> AskLocalWatchers(pb::Message question, const std::strin
 
 }  // namespace
 
-std::vector<pb::Report> LocalJobs() {
+std::vector<pb::Report> LocalJobs(const pb::Query& query) {
   const char* advice = "for one that has ended, name its reports: hangsight dump hangsight-reports";
-  return JobsIn(AskLocalWatchers(Query(true), advice), kLocalWatcher);
+  return JobsIn(AskLocalWatchers(Question(query, true), advice), kLocalWatcher);
 }
 
 std::vector<std::string> LocalKeys() {
@@ -169,7 +174,8 @@ std::vector<std::string> LocalKeys() {
   return lines;
 }
 
-std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& token) {
+std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& token,
+                                   const pb::Query& query) {
   Loop loop;
   std::vector<Contact> contacts;
   loop.Resolve(address, [&](std::vector<Contact> found) {
@@ -177,9 +183,11 @@ std::vector<pb::Report> RemoteJobs(const HostPort& address, const std::string& t
     loop.Stop();
   });
   loop.Run();
-  if (contacts.empty()) throw std::runtime_error("cannot resolve " + Printable(address.host));
+  if (contacts.empty())
+    throw std::runtime_error("cannot resolve " + Printable(address.host) +
+                             "; hangsight token prints an address on a node of the job");
   const Secret secret = SecretFromToken(token);
-  Survey survey(loop, Query(false));
+  Survey survey(loop, Question(query, false));
   for (Contact& contact : contacts) {
     contact.secret = secret;
     survey.Ask([&](Link::Handlers on) { return Link::Dial(loop, contact, std::move(on)); });

@@ -8,6 +8,7 @@
 #include "cli/live.h"
 #include "cli/run.h"
 #include "hangsight/text.h"
+#include "model/limits.h"
 #include "net/cipher.h"
 #include "watcher/daemon.h"
 
@@ -46,6 +47,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   setting("--gpu", "HANGSIGHT_GPU", "LEVEL", "GPU marks: full, end or off");
   setting("--addr", "HANGSIGHT_ADDR", "HOST:PORT", "A meeting point; needs HANGSIGHT_TOKEN");
   setting("--ports", "HANGSIGHT_PORTS", "FIRST-LAST", "Ports for watchers to listen on");
+  setting("--metrics", "HANGSIGHT_METRICS", "HOST:PORT", "Serve Prometheus metrics on each node");
   setting("--log-level", "HANGSIGHT_LOG_LEVEL", "LEVEL", "warn or info");
   run->prefix_command();
   run->footer(
@@ -56,15 +58,30 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
 
 CLI::App* AddDump(CLI::App& app, DumpOptions& options) {
   CLI::App* dump = app.add_subcommand("dump", "Report on a live job or a saved one");
-  dump->add_option_function<std::string>(
-      "target", [&options](const std::string& target) { options.target = target; },
-      "A saved file, a directory of them, or HOST:PORT. Default: your jobs on this host");
+  dump->add_option(
+      "target", options.targets,
+      "Saved files, directories of them, or HOST:PORT. Default: your jobs on this host");
   dump->add_option("--format", options.format, "The kind of output")
-      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"text", "json", "html", "perfetto"}, CLI::ignore_case));
   dump->add_option("-o,--output", options.output, "Write to a file")->type_name("FILE");
-  dump->footer(
-      "Exit status: 0 all is well, 1 a finding is unresolved, 2 could not look.\n"
-      "Example: hangsight dump hangsight-reports --format json");
+  const auto list = [&](const char* flag, std::vector<std::string>& lists, const char* meaning) {
+    dump->add_option(flag, lists, meaning)->type_name("LIST")->allow_extra_args(false);
+  };
+  list("--rank", options.ranks, "Show these ranks' recent calls side by side, such as 0,4-7");
+  list("--comm", options.communicators, "Show the recent calls in these communicators");
+  dump->add_option("--calls", options.calls, "How many recent calls of a live job; default 16")
+      ->check(CLI::Range(uint64_t{1}, kMostCallsInATrack).description(""))
+      ->type_name("N");
+  dump->add_flag("--stacks", options.stacks, "Show what a live job's threads are doing");
+  dump->footer(R"(Examples:
+  hangsight dump                                  how is my job on this node doing?
+  hangsight dump --rank 0,2                       what have these two called?
+  hangsight dump --stacks                         where is each rank now?
+  hangsight dump hangsight-reports                why did the last job hang?
+  hangsight dump hangsight-reports --format html -o hang.html
+  srun --overlap --jobid JOB -N 1 -n 1 hangsight dump
+
+Exit status: 0 all is well, 1 a finding is unresolved, 2 could not look.)");
   return dump;
 }
 

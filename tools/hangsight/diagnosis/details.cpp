@@ -2,7 +2,9 @@
 
 #include "diagnosis/divergence.h"
 #include "diagnosis/evidence.h"
+#include "diagnosis/folded_stacks.h"
 #include "diagnosis/reasons.h"
+#include "model/limits.h"
 
 namespace hangsight {
 namespace {
@@ -10,7 +12,6 @@ namespace {
 using pb::Finding;
 
 constexpr size_t kLastCalls = 4;
-constexpr size_t kMaxInspected = 64;
 constexpr size_t kMaxSites = 64;
 
 void CollectSites(const pb::Group& group, std::set<uint64_t>& ids) {
@@ -65,72 +66,19 @@ std::map<uint64_t, RankSet> Inspected(const Finding& finding) {
   const bool elsewhere = finding.kind() == Finding::ABSENT || finding.kind() == Finding::TEARDOWN ||
                          finding.kind() == Finding::GPU_STUCK || not_joining;
   for (const pb::Rank& rank : elsewhere ? finding.culprits() : finding.suspects()) {
-    if (rank.process() == 0 || rank.has_departure() || by_process.size() == kMaxInspected) continue;
+    if (rank.process() == 0 || rank.has_departure() || by_process.size() == kMostRanksInDetail)
+      continue;
     by_process[rank.process()].insert(rank.number());
   }
   return by_process;
 }
 
-// Equal for ranks that are doing the same, whatever their paths and addresses.
-std::string Likeness(const pb::Inspection& inspection) {
-  std::set<std::string> threads;
-  for (const pb::ThreadStack& thread : inspection.threads()) {
-    std::string text = std::to_string(thread.activity());
-    for (const pb::Frame& frame : thread.python().empty() ? thread.native() : thread.python()) {
-      text += "\n" + frame.function() + ":" + std::to_string(frame.line());
-    }
-    // Libraries' own threads come and go, and say little.
-    if (thread.main() || !thread.python().empty()) threads.insert(text);
-  }
-  std::string likeness;
-  for (const std::string& thread : threads) likeness += thread;
-  return likeness;
-}
-
-// Where each GPU has a thread, the main one only waits for them.
-void MarkCaller(const Job& job, int number, pb::Inspection& inspection) {
-  const pb::Call* last = &pb::Call::default_instance();
-  bool autograd = false;
-  for (const MemberView& member : job.members()) {
-    if (member.rank->number != number) continue;
-    for (const pb::Lane& lane : member.data->lanes()) {
-      if (lane.calls().empty() || lane.calls().rbegin()->made_ns() < last->made_ns()) continue;
-      last = &*lane.calls().rbegin();
-      const auto& threads = member.rank->process->threads();
-      autograd = std::any_of(threads.begin(), threads.end(), [&](const pb::Thread& thread) {
-        return thread.id() == last->thread() && thread.autograd();
-      });
-    }
-  }
-  for (pb::ThreadStack& thread : *inspection.mutable_threads()) {
-    thread.set_caller(!autograd && thread.id() == last->thread());
-  }
-}
-
 // All or none, so that a finding is not printed with some of its ranks' stacks still on the way.
 void AddStacks(const Job& job, Finding& finding) {
   std::map<uint64_t, RankSet> wanted = Inspected(finding);
-  std::map<std::string, pb::Stacks> alike;
-  for (const pb::Node& node : job.snapshot().nodes()) {
-    for (const pb::Process& process : node.processes()) {
-      if (!process.has_inspection()) continue;
-      const auto ranks = wanted.extract(process.id());
-      if (!ranks) continue;
-      pb::Stacks& stacks = alike[Likeness(process.inspection())];
-      if (stacks.ranks().empty()) {
-        *stacks.mutable_inspection() = process.inspection();
-        MarkCaller(job, *ranks.mapped().begin(), *stacks.mutable_inspection());
-      }
-      AddRanks(*stacks.mutable_ranks(), ranks.mapped());
-    }
-  }
-  if (!wanted.empty() || alike.empty()) return;
-  for (auto& [likeness, stacks] : alike) *finding.add_stacks() = std::move(stacks);
-  std::sort(finding.mutable_stacks()->pointer_begin(), finding.mutable_stacks()->pointer_end(),
-            [](const auto* a, const auto* b) {
-              return std::pair(-a->ranks_size(), a->ranks(0)) <
-                     std::pair(-b->ranks_size(), b->ranks(0));
-            });
+  StacksList stacks = FoldedStacks(job, wanted);
+  if (!wanted.empty() || stacks.empty()) return;
+  finding.mutable_stacks()->Swap(&stacks);
   finding.set_sampled_wait_ns(finding.waited_ns());
 }
 
@@ -212,8 +160,9 @@ Duration TimeForDetails(const Finding& finding, bool sites_pending) {
   const bool job_is_ending =
       !finding.victims().empty() || (finding.kind() == Finding::GONE && !MayHaveDiverged(finding));
   if (job_is_ending) return 0ms;
-  if (finding.stacks().empty() && IsLongWait(finding) && !StacksWanted(finding).empty()) return 2s;
-  return sites_pending ? 500ms : kOnePull;
+  if (finding.stacks().empty() && IsLongWait(finding) && !StacksWanted(finding).empty())
+    return kTimeForStacks;
+  return sites_pending ? kTimeForSites : kOnePull;
 }
 
 bool HasPendingSite(const Finding& finding) {

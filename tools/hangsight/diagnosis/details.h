@@ -18,6 +18,9 @@ std::vector<uint64_t> StacksWanted(const pb::Finding& finding);
 
 std::set<uint64_t> SitesNamedIn(const pb::Finding& finding);
 
+inline constexpr Duration kTimeForStacks = std::chrono::seconds(2);
+inline constexpr Duration kTimeForSites = std::chrono::milliseconds(500);
+
 // How long a new finding may be kept back for its history, sites and stacks.
 Duration TimeForDetails(const pb::Finding& finding, bool sites_pending);
 

@@ -5,6 +5,7 @@
 #include "diagnosis/details.h"
 #include "diagnosis/outcome.h"
 #include "diagnosis/revision.h"
+#include "diagnosis/tracks.h"
 
 namespace hangsight {
 namespace {
@@ -169,10 +170,15 @@ std::vector<Finding> History::UpdateFindings(Diagnosis& diagnosis, const Patienc
   }
   Admit(std::move(unknown), diagnosis, now);
 
+  bool reported = false;
   for (Finding& finding : *report_.mutable_findings()) {
     NoteWaitersThatLeft(finding, job);
-    AppointNodes(report_, finding.news_count() != news_before[finding.id()], finding);
+    const bool has_news = finding.news_count() != news_before[finding.id()];
+    AppointNodes(report_, has_news, finding);
+    reported |= has_news && finding.news() == Finding::REPORT;
   }
+  // This snapshot has the history that the finding was held back for.
+  if (reported) SetTracksOfFindings(job, report_);
   return waits;
 }
 

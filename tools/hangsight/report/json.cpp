@@ -2,19 +2,16 @@
 
 #include <spdlog/fmt/fmt.h>
 
-#include <nlohmann/json.hpp>
-
 #include "hangsight/text.h"
 #include "report/actions_text.h"
 #include "report/advice_wording.h"
 #include "report/places.h"
 #include "report/summary.h"
+#include "report/track_text.h"
 #include "report/words.h"
 
 namespace hangsight {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kFormat = 1;
 
@@ -52,7 +49,7 @@ Json FrameJson(const pb::Frame& frame) {
           {"framework", frame.framework()}};
 }
 
-Json CallJson(const pb::Call& outline, const Places& places) {
+Json SignatureJson(const pb::Call& outline) {
   const Signature call = SignatureOf(outline);
   Json json = {{"op", OpName(call.op)}};
   if (!IsBarrier(call.op)) {
@@ -61,6 +58,11 @@ Json CallJson(const pb::Call& outline, const Places& places) {
   }
   if (Reduces(call.op)) json["reduction"] = ReductionName(call.reduction);
   if (HasRoot(call.op)) json["root"] = call.peer;
+  return json;
+}
+
+Json CallJson(const pb::Call& outline, const Places& places) {
+  Json json = SignatureJson(outline);
   if (const pb::Site* site = places.Find(outline.site())) {
     json["site"] = places.Brief(outline.site());
     json["stack"] = ArrayOf(site->frames(), FrameJson);
@@ -170,7 +172,7 @@ Json FindingJson(const pb::Finding& finding) {
   const auto call = [&](const pb::Call& outline) { return CallJson(outline, places); };
   const auto link = [&](const pb::Link& one) { return LinkJson(one, places); };
   return {
-      {"kind", diverged ? "diverged" : KindName(finding.kind())},
+      {"kind", ShownKind(finding)},
       {"severity", IsLongWait(finding) ? "warning" : "error"},
       {"proven", finding.proven()},
       {"resolved", finding.resolved()},
@@ -236,10 +238,40 @@ Json StandingJson(const pb::Standing& standing) {
                                 ErrorPhrase(standing.init_result(), standing.init_error()))}};
 }
 
+Json EntryJson(const pb::Track::Entry& entry, const TrackPlaces& places) {
+  const auto seconds = [](int64_t ago_ns) {
+    return -std::round(static_cast<double>(ago_ns) / 1e3) / 1e6;
+  };
+  Json json = SignatureJson(entry.call());
+  if (entry.peer() >= 0) json["peer"] = entry.peer();
+  if (const std::string place = places.Of(entry); !place.empty()) json["site"] = place;
+  json["seq"] = entry.call().seq();
+  json["state"] = ProgressName(entry);
+  json["made_s"] = seconds(entry.made_ago_ns());
+  json["reached_s"] = OrNull(entry.reached_ago_ns() >= 0, seconds(entry.reached_ago_ns()));
+  return json;
+}
+
+Json TracksJson(const pb::Report& report) {
+  const TrackPlaces places(report);
+  const auto entry = [&](const pb::Track::Entry& one) { return EntryJson(one, places); };
+  return ArrayOf(report.tracks(), [&](const pb::Track& track) {
+    return Json{{"rank", track.rank()},
+                {"communicator", track.communicator()},
+                {"calls", ArrayOf(track.entries(), entry)}};
+  });
+}
+
 Json CommunicatorJson(const pb::Communicator& communicator) {
+  const pb::Tempo& tempo = communicator.tempo();
+  const Json slowest = {{"rank", tempo.slowest()},
+                        {"lateness", std::round(tempo.lateness() * 100) / 100}};
   return {{"communicator", communicator.number()},
           {"name", OrNull(!communicator.name().empty(), communicator.name())},
           {"size", communicator.size()},
+          {"calls_per_s",
+           OrNull(communicator.has_tempo(), std::round(tempo.calls_per_s() * 100) / 100)},
+          {"slowest", OrNull(tempo.lateness() > 0, slowest)},
           {"members", ArrayOf(communicator.standings(), StandingJson)}};
 }
 
@@ -263,18 +295,29 @@ Json JobJson(const pb::Report& report) {
           {"ranks", ArrayOf(report.ranks(), RankJson)},
           {"findings", FindingsJson(report)},
           {"actions", ActionsJson(report)},
-          {"communicators", ArrayOf(report.communicators(), CommunicatorJson)}};
+          {"communicators", ArrayOf(report.communicators(), CommunicatorJson)},
+          {"recent_calls", TracksJson(report)},
+          {"stacks", ArrayOf(report.stacks(), StacksJson)}};
 }
 
 }  // namespace
 
-std::string ReportJson(const std::vector<pb::Report>& reports, std::optional<int> trigger) {
+Json ReportDocument(const std::vector<pb::Report>& reports) {
   Json json = JobJson(reports.at(0));
-  if (trigger) json["trigger"] = *trigger;
   Json& others = json["other_jobs"] = Json::array();
   for (size_t i = 1; i < reports.size(); ++i) others.push_back(JobJson(reports[i]));
+  return json;
+}
+
+std::string ReportJson(const std::vector<pb::Report>& reports, std::optional<int> trigger) {
+  Json json = ReportDocument(reports);
+  if (trigger) json["trigger"] = *trigger;
+  return JsonText(json);
+}
+
+std::string JsonText(const Json& json, int indent) {
   // Names come from the job and need not be UTF-8.
-  const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  const std::string text = json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
   // The library escapes only the controls that JSON requires it to.
   return ReplaceControls(text, [](const Character& c) {
     return c.point == '\n' ? "\n" : fmt::format("\\u{:04x}", static_cast<uint32_t>(c.point));

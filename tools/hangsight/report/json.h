@@ -1,5 +1,6 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,8 +9,15 @@
 
 namespace hangsight {
 
-// The first report is the document; any others go in its `other_jobs`. `trigger` is the index of
-// the finding that a hook is run for.
+using Json = nlohmann::ordered_json;
+
+// The first report is the document; any others go in its `other_jobs`.
+Json ReportDocument(const std::vector<pb::Report>& reports);
+
+// Safe to print, whatever bytes its strings have. With a negative indent it is one line.
+std::string JsonText(const Json& json, int indent = 2);
+
+// Both. `trigger` is the index of the finding that a hook is run for.
 std::string ReportJson(const std::vector<pb::Report>& reports,
                        std::optional<int> trigger = std::nullopt);
 

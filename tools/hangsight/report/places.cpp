@@ -85,13 +85,6 @@ std::string FramePhrase(const pb::Frame& frame) {
   return FilePhrase(frame) + (frame.function().empty() ? "" : " in " + FunctionName(frame));
 }
 
-const pb::Frame* OwnFrame(const Frames& frames) {
-  const auto own = std::find_if(frames.begin(), frames.end(),
-                                [](const pb::Frame& frame) { return !frame.framework(); });
-  if (own != frames.end()) return &*own;
-  return frames.empty() ? nullptr : &frames[0];
-}
-
 Places::Places(const pb::Finding& finding) : finding_(finding) {
   compared_ = {finding.divergence().odd().call().site(),
                finding.divergence().usual().call().site()};

@@ -4,20 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "model/frames.h"
 #include "model/report.pb.h"
 
 namespace hangsight {
-
-using Frames = google::protobuf::RepeatedPtrField<pb::Frame>;
 
 // "train.py:88", or what is known of native code without line information.
 std::string FilePhrase(const pb::Frame& frame);
 
 // "train.py:88 in validate".
 std::string FramePhrase(const pb::Frame& frame);
-
-// The innermost that is the user's own, or else the innermost. Null if there are none.
-const pb::Frame* OwnFrame(const Frames& frames);
 
 // The call sites of one finding. Every phrase is empty for a site that is not known.
 class Places {

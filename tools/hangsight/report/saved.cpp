@@ -6,7 +6,6 @@
 
 #include <cstring>
 #include <fstream>
-#include <optional>
 
 #include "hangsight/signature.h"
 #include "hangsight/text.h"
@@ -84,6 +83,12 @@ void ReadUpTo(std::ifstream& file, size_t size, std::string& bytes) {
   }
 }
 
+std::string Suffix(uint64_t node) {
+  return fmt::format("-{:08x}", node >> 32);
+}
+
+}  // namespace
+
 pb::Report LoadFile(const fs::path& path) {
   try {
     std::ifstream file(path, std::ios::binary);
@@ -120,40 +125,6 @@ std::vector<fs::path> ReportsBelow(const fs::path& directory) {
   std::sort(files.begin(), files.end());
   return files;
 }
-
-fs::file_time_type Modified(const fs::path& path) {
-  std::error_code ignored;
-  return fs::last_write_time(path, ignored);
-}
-
-LoadedReport LoadNewestJob(const fs::path& directory) {
-  const std::vector<fs::path> files = ReportsBelow(directory);
-  if (files.empty()) Refuse(directory, "is empty of reports: it has no .hangsight file");
-  const fs::path latest = std::max_element(files.begin(), files.end(), [](auto& a, auto& b) {
-                            return std::pair(Modified(a), a) < std::pair(Modified(b), b);
-                          })->parent_path();
-  LoadedReport loaded;
-  // The time in the report decides, since copying files changes theirs.
-  std::optional<std::pair<int64_t, uint64_t>> best;
-  bool latest_readable = false;
-  for (const fs::path& file : files) {
-    try {
-      pb::Report report = LoadFile(file);
-      latest_readable |= file.parent_path() == latest;
-      const std::pair recency(report.found_at_ms(), report.revision());
-      if (best && recency <= *best) continue;
-      best = recency;
-      loaded.report = std::move(report);
-    } catch (const std::runtime_error& error) {
-      if (file.parent_path() == latest) loaded.problems.emplace_back(error.what());
-    }
-  }
-  // An older job must not pass for the newest.
-  if (!latest_readable) throw std::runtime_error(loaded.problems.front());
-  return loaded;
-}
-
-}  // namespace
 
 std::string EncodeReport(const pb::Report& report) {
   const std::string body = report.SerializeAsString();
@@ -206,11 +177,12 @@ std::error_code CheckWritable(const fs::path& directory) {
   return {error, std::generic_category()};
 }
 
-LoadedReport LoadReport(const fs::path& target) {
-  std::error_code error;
-  const fs::file_status status = fs::status(target, error);
-  if (status.type() == fs::file_type::not_found) Refuse(target, "does not exist");
-  return fs::is_directory(status) ? LoadNewestJob(target) : LoadedReport{LoadFile(target)};
+std::string NodeFileName(const std::string& host, uint64_t node) {
+  return host + Suffix(node);
+}
+
+bool IsFileOfNode(const fs::path& file, uint64_t node) {
+  return file.stem().string().ends_with(Suffix(node));
 }
 
 }  // namespace hangsight

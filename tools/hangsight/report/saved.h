@@ -25,12 +25,14 @@ void SaveReport(const std::filesystem::path& directory, const std::string& node,
 // Why reports could not be saved there, as far as that shows without creating anything.
 std::error_code CheckWritable(const std::filesystem::path& directory);
 
-struct LoadedReport {
-  pb::Report report;
-  std::vector<std::string> problems;  // Other files of that job, which could not be read.
-};
+// What tells a node's file from the others'.
+std::string NodeFileName(const std::string& host, uint64_t node);
 
-// Reads a file, or the newest job below a directory. Throws std::runtime_error.
-LoadedReport LoadReport(const std::filesystem::path& target);
+// Whether that node saved the file, if it has not been renamed.
+bool IsFileOfNode(const std::filesystem::path& file, uint64_t node);
+
+// These throw std::runtime_error.
+pb::Report LoadFile(const std::filesystem::path& path);
+std::vector<std::filesystem::path> ReportsBelow(const std::filesystem::path& directory);
 
 }  // namespace hangsight

@@ -120,10 +120,10 @@ std::string Occupation(const pb::Finding& finding) {
   return activity + (activity.empty() ? "at " : " at ") + FramePhrase(*frame);
 }
 
-std::string StacksText(const pb::Finding& finding, Detail detail) {
+std::string StacksText(const google::protobuf::RepeatedPtrField<pb::Stacks>& list, Detail detail) {
   std::string text;
   int shown = 0;
-  for (const pb::Stacks& stacks : finding.stacks()) {
+  for (const pb::Stacks& stacks : list) {
     if (detail == Detail::kBrief && shown++ == kBriefGroups) {
       return text + "  Other ranks are elsewhere, which the dump shows.\n";
     }

@@ -16,6 +16,6 @@ enum class Detail {
 std::string Occupation(const pb::Finding& finding);
 
 // Whole lines.
-std::string StacksText(const pb::Finding& finding, Detail detail);
+std::string StacksText(const google::protobuf::RepeatedPtrField<pb::Stacks>& list, Detail detail);
 
 }  // namespace hangsight

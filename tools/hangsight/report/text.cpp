@@ -61,6 +61,18 @@ std::string StandingText(const pb::Standing& standing) {
   return text;
 }
 
+std::string TempoText(const pb::Communicator& communicator) {
+  if (!communicator.has_tempo()) return "";
+  const pb::Tempo& tempo = communicator.tempo();
+  const std::string slowest =
+      tempo.lateness() > 0
+          ? fmt::format("rank {} is slowest: the others wait {:.0f}% of the time more",
+                        tempo.slowest(), 100 * tempo.lateness())
+          : "no rank lags";
+  return fmt::format("    {:.{}f} calls/s on each rank; {}\n", tempo.calls_per_s(),
+                     tempo.calls_per_s() < 10 ? 1 : 0, slowest);
+}
+
 // A few of a grid's many communicators would tell little, so all but the largest are only counted.
 std::string CommunicatorsBySize(const pb::Report& report) {
   struct Count {
@@ -102,7 +114,7 @@ std::string Communicators(const pb::Report& report) {
     text += fmt::format(
         "  {}\n{}",
         CommunicatorPhrase(communicator.number(), communicator.name(), communicator.size()),
-        Table(rows));
+        Table(rows) + TempoText(communicator));
     if (std::min(report.communicators_size(), report.ranks_size()) > kLargeGrid)
       return text + CommunicatorsBySize(report);
   }
@@ -130,7 +142,7 @@ std::string Headline(const pb::Finding& finding) {
 
 std::string FindingText(const pb::Finding& finding, Detail detail) {
   std::string text = Headline(finding) + ReasonsText(finding) + CallsText(finding) + Leads(finding);
-  if (!finding.resolved()) text += StacksText(finding, detail);
+  if (!finding.resolved()) text += StacksText(finding.stacks(), detail);
   RankSet victims = SetOf(finding.victims());
   for (const pb::Rank& culprit : Blamed(finding)) victims.erase(culprit.number());
   if (!victims.empty() && !finding.resolved() && !finding.failed_first()) {

@@ -83,7 +83,7 @@ Wording PauseWording(const pb::Advice& advice) {
               advice.culprits().empty() ? "the whole job" : Whereabouts(advice.culprits()),
               advice.culprits_size() <= 1 ? "pauses" : "pause",
               TimeSpan(Duration(pause.length_ns())), period, place, share * 100),
-          .lines = lines + "\n" + StacksText(finding, Detail::kBrief),
+          .lines = lines + "\n" + StacksText(finding.stacks(), Detail::kBrief),
           .figures = {{"period_steps", IfKnown(pause.period_steps())},
                       {"calls_per_step", IfKnown(pause.calls_per_step())},
                       {"period_s", RoundedSeconds(pause.period_ns())},

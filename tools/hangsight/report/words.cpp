@@ -104,6 +104,10 @@ std::string_view KindName(pb::Finding::Kind kind) {
                 kind);
 }
 
+std::string_view ShownKind(const pb::Finding& finding) {
+  return finding.has_divergence() ? "diverged" : KindName(finding.kind());
+}
+
 std::string_view ActivityName(pb::ThreadStack::Activity activity) {
   return NameAt(std::array{"unknown", "idle", "busy", "io", "stopped"}, activity);
 }

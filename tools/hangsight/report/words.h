@@ -29,6 +29,8 @@ std::string WithArticle(Op op);
 std::string DatatypeName(uint8_t dtype);
 std::string_view ReductionName(uint8_t reduction);
 std::string_view KindName(pb::Finding::Kind kind);
+// The same, or "diverged".
+std::string_view ShownKind(const pb::Finding& finding);
 std::string_view ActivityName(pb::ThreadStack::Activity activity);
 std::string_view InitFaultName(pb::Finding::InitFault fault);
 std::string_view FieldName(pb::Finding::Field field);

@@ -4,11 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "model/snapshot.pb.h"
+#include "model/frames.h"
 
 namespace hangsight {
-
-using Frames = google::protobuf::RepeatedPtrField<pb::Frame>;
 
 pb::Frame PythonFrame(std::string_view file, std::string_view function, int line);
 

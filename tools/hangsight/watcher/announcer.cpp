@@ -51,7 +51,7 @@ void Announcer::SaveNext() {
   std::thread([this, reports = std::exchange(unsaved_, {})] {
     std::string error;
     try {
-      const std::string node = fmt::format("{}-{:08x}", origin_.host, origin_.node >> 32);
+      const std::string node = NodeFileName(origin_.host, origin_.node);
       for (const auto& [id, report] : reports) SaveReport(origin_.directory, node, report);
     } catch (const std::system_error& failure) {
       error = failure.code().message();

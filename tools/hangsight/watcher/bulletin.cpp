@@ -73,6 +73,9 @@ void Circulation::Compose() {
   for (const pb::Finding& finding : report_.findings()) {
     pb::Finding& brief = *outline.add_findings();
     brief.set_id(finding.id());
+    brief.set_kind(finding.kind());
+    if (finding.has_divergence()) brief.mutable_divergence();
+    brief.set_proven(finding.proven());
     brief.set_resolved(finding.resolved());
     brief.set_news(finding.news());
     brief.set_news_count(finding.news_count());

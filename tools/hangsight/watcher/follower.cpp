@@ -151,14 +151,11 @@ void Follower::OnPull(const pb::Pull& pull, Instant now) {
   const bool settings = pull.details() || pull.settings();
   for (ProcessLog& log : logs_) {
     pb::Process& process = *node.add_processes();
-    if (pull.budget() == 0) {
-      log.Describe(focus, settings, process);
-      continue;
-    }
-    const FocusMap share = ShareOf(pull, focus, log);
+    const FocusMap share = pull.budget() == 0 ? focus : ShareOf(pull, focus, log);
     log.Describe(share, settings, process);
+    if (pull.tempo()) log.AddTempo(now, process);
     // Only a few nodes of a crowd are asked for details.
-    if (!pull.details()) DropFinishedCalls(share, process);
+    if (pull.budget() != 0 && !pull.details()) DropFinishedCalls(share, process);
   }
   annotate_(pull, node);
   pb::Message message;

@@ -4,23 +4,16 @@
 
 #include "diagnosis/details.h"
 #include "diagnosis/divergence.h"
+#include "diagnosis/tracks.h"
 #include "model/findings.h"
+#include "watcher/answer.h"
 #include "watcher/ledger.h"
 
 namespace hangsight {
 namespace {
 
-// A few ranks from each side of a finding.
-RankSet WitnessesOf(const pb::Finding& finding) {
-  constexpr int kSides = 4;
-  constexpr int kOfEachSide = 16;
-  RankSet chosen;
-  for (int side = 0; side < std::min(finding.groups_size(), kSides); ++side) {
-    const auto& ranks = finding.groups(side).ranks();
-    for (int i = 0; i < ranks.size(); i += ranks.size() / kOfEachSide + 1) chosen.insert(ranks[i]);
-  }
-  return chosen;
-}
+// Ranks that send to every peer have very many lanes.
+constexpr int kMostFocuses = 2048;
 
 // Returns whether the rank has called from any of the sites, which it then crosses off.
 bool CrossOffSites(const RankView& rank, std::set<uint64_t>& sites) {
@@ -110,6 +103,31 @@ void Inquiry::Add(const Job& job, const pb::Finding& draft, bool is_new, const S
   for (const pb::Node& node : job.snapshot().nodes()) {
     for (const pb::Process& process : node.processes()) {
       if (std::binary_search(inspected.begin(), inspected.end(), process.id())) Ask(node, sources);
+    }
+  }
+}
+
+void Inquiry::Add(const Job& job, const pb::Query& query, const Sources& sources) {
+  if (query.calls() == 0 && !query.stacks()) return;
+  pb::Pull& pull = *question_.mutable_pull();
+  time_for_details_ = std::max(time_for_details_, query.stacks() ? kTimeForStacks : kTimeForSites);
+  std::set<uint64_t> processes;
+  std::map<Place, pb::Focus*> focuses;
+  for (const MemberView* member : MembersAskedFor(job, query)) {
+    const uint64_t process = member->rank->process->id();
+    Ask(*member->rank->node, sources);
+    if (query.stacks() && processes.insert(process).second) pull.add_inspect(process);
+    for (const auto& [key, lane] : member->lanes) {
+      if (query.calls() == 0 || IsBarrier(key.first)) continue;
+      // By number, since the rank may be thousands of calls further by the time that it is asked.
+      const Channel channel = Channel::Of(member->data->communicator(), member->data->rank(), key);
+      pb::Focus*& focus = focuses[{channel, lane->made()}];
+      if (focus == nullptr) {
+        if (pull.focus_size() >= kMostFocuses) continue;
+        *(focus = pull.add_focus()) = CallsUpTo(channel.Id(), lane->made());
+        focus->set_first(lane->made() - std::min(lane->made(), CallsAskedFor(query)) + 1);
+      }
+      focus->add_witnesses(process);
     }
   }
 }

@@ -17,7 +17,7 @@ namespace hangsight {
 pb::Focus HistoryOf(const pb::Finding& finding, bool is_new);
 
 // A crowd's snapshot has no history, sites or stacks. Once it shows what is wrong, this gets those
-// from a few nodes, and adds them to it.
+// from a few nodes, and adds them to it. It does the same for `dump`, in a job of any size.
 class Inquiry {
  public:
   using Send = std::function<void(LinkId, const pb::Message&)>;
@@ -34,6 +34,7 @@ class Inquiry {
   Inquiry(uint64_t number, Duration patience, Send send);
 
   void Add(const Job& job, const pb::Finding& draft, bool is_new, const Sources& sources);
+  void Add(const Job& job, const pb::Query& query, const Sources& sources);
   void Begin();
 
   void OnReply(LinkId link, const pb::PullReply& reply);

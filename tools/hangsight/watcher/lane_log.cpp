@@ -121,6 +121,18 @@ std::optional<Instant> LaneLog::TakeEndedWait(uint64_t marked, uint64_t returned
   return before != since || was_inside != inside_ ? before : std::nullopt;
 }
 
+double LaneLog::CallsPerSecond(Duration span, Instant now) const {
+  const auto first = std::partition_point(
+      calls_.begin(), calls_.end(), [&](const Call& call) { return call.made_at < now - span; });
+  if (first == calls_.end()) return 0;
+  const bool has_all = first != calls_.begin() && std::prev(first)->seq + 1 == first->seq;
+  const Duration known = has_all ? span : now - first->made_at;
+  const uint64_t calls = made_ - first->seq + (has_all ? 1 : 0);
+  return known > Duration()
+             ? static_cast<double>(calls) / std::chrono::duration<double>(known).count()
+             : 0;
+}
+
 bool LaneLog::HeadIsHeld(Instant now) const {
   const auto head = FirstAfter(finished_);
   return head != calls_.end() && std::max(head->made_at, finished_at_) <= now - kHeldAfter;

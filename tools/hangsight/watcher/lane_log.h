@@ -61,6 +61,9 @@ class LaneLog {
   // has returned from it.
   std::optional<Instant> TakeEndedWait(uint64_t marked, uint64_t returned);
 
+  // Over the last `span`, or as much of it as it has the calls of.
+  double CallsPerSecond(Duration span, Instant now) const;
+
   uint64_t made() const { return made_; }
   Instant last_made_at() const { return calls_.empty() ? Instant() : calls_.back().made_at; }
   size_t size() const { return calls_.size(); }

@@ -7,6 +7,7 @@
 #include "diagnosis/divergence.h"
 #include "diagnosis/nonfinite.h"
 #include "model/findings.h"
+#include "watcher/answer.h"
 #include "watcher/bulletin.h"
 
 namespace hangsight {
@@ -21,6 +22,11 @@ constexpr int kFocusBudget = 1 << 19;
 // In one pull from a crowd, since each goes to every node.
 constexpr size_t kMostSuspectChannels = 64;
 
+bool Concerns(const pb::Query& query, const Job& job) {
+  const auto there = [&](const RankView& rank) { return rank.node->id() == query.node(); };
+  return query.node() == 0 || std::any_of(job.ranks().begin(), job.ranks().end(), there);
+}
+
 bool HasRankOn(const pb::Report& report, uint64_t node) {
   return std::any_of(report.ranks().begin(), report.ranks().end(),
                      [node](const pb::Rank& rank) { return rank.node() == node; });
@@ -33,6 +39,10 @@ bool AnyoneAlive(const pb::Report& report) {
 
 bool ComparesSettings(const pb::Finding& finding) {
   return finding.kind() == pb::Finding::TRANSPORT || finding.kind() == pb::Finding::INIT;
+}
+
+bool AwaitsProof(const pb::Finding& finding) {
+  return IsMismatch(finding) && MayChange(finding) && !finding.proven();
 }
 
 // In a crowd, an inquiry brings the history and the sites.
@@ -160,6 +170,7 @@ void Leader::BeginRound(Instant now) {
   pb::Message message;
   pb::Pull& pull = *message.mutable_pull() = PullFor(round_->crowd, now);
   pull.set_round(round_->number);
+  pull.set_tempo(!round_->queries.empty());
   round_->has_settings = pull.settings();
   for (const auto& [link, follower] : followers_) {
     round_->awaited.insert(round_->awaited.end(), link);
@@ -200,6 +211,7 @@ void Leader::OnReply(LinkId link, const pb::PullReply& reply, Instant now) {
   pb::Node& node = *round.snapshot->add_nodes();
   if (node.ParseFromString(reply.node())) {
     followers_.at(link).node = node.id();
+    node.set_looked_after_ns((now - round.started_at).count() / 2);
     round.sources.emplace(node.id(), Inquiry::Source{link, &node});
   } else {
     round.snapshot->mutable_nodes()->RemoveLast();
@@ -221,12 +233,15 @@ void Leader::Examine(Instant now) {
   pb::Snapshot& snapshot = *round.snapshot;
   snapshot.set_skew_ns((round.last_reply_at - round.started_at).count());
   // A node's own word comes first, and counts.
-  wills_.ForEach(0, now, [&](pb::Node will) { *snapshot.add_nodes() = std::move(will); });
+  wills_.ForEach(0, now, [&](pb::Node will) {
+    will.set_looked_after_ns(snapshot.skew_ns());
+    *snapshot.add_nodes() = std::move(will);
+  });
   roster_.Compare(snapshot, now);
   round.examined_at = now;
   round.jobs = SplitIntoJobs(snapshot);
   round.diagnoses = tracker_.Examine(round.jobs);
-  if (round.crowd) Inquire();
+  if (round.crowd || !round.queries.empty()) Inquire();
   if (!round.inquiry || round.inquiry->done()) EndRound(now);
 }
 
@@ -237,6 +252,10 @@ void Leader::Inquire() {
   Inquiry& inquiry =
       round.inquiry.emplace(++rounds_, kRoundTime + DigestInterval(followers_.size()), send_);
   for (const Diagnosis& diagnosis : round.diagnoses) {
+    for (const auto& [link, query] : round.queries) {
+      if (Concerns(query, diagnosis.job())) inquiry.Add(diagnosis.job(), query, round.sources);
+    }
+    if (!round.crowd) continue;
     for (const pb::Finding& draft : diagnosis.drafts()) {
       inquiry.Add(diagnosis.job(), draft, tracker_.IsNews(draft), round.sources);
     }
@@ -248,21 +267,24 @@ void Leader::Inquire() {
 void Leader::EndRound(Instant now) {
   const std::unique_ptr<Round> round = std::move(round_);
   suspicion_.RestUntil(now + RestBetweenPulls(followers_.size()));
+  bool proof_may_follow = false;
   if (round->inquiry) {
     round->inquiry->AddRepliesToSnapshot();
     for (Diagnosis& diagnosis : round->diagnoses) {
       const auto& drafts = diagnosis.drafts();
+      proof_may_follow |= round->crowd && std::any_of(drafts.begin(), drafts.end(), AwaitsProof);
       const bool has_settings =
           round->has_settings || std::none_of(drafts.begin(), drafts.end(), ComparesSettings);
-      if (has_settings && round->inquiry->complete()) diagnosis.set_informed();
+      if (round->crowd && has_settings && round->inquiry->complete()) diagnosis.set_informed();
     }
   }
   // A grace must have ended before the snapshot that is acted on, not during the inquiry.
   tracker_.Update(round->diagnoses, round->examined_at, std::bind_front(&Leader::Advise, this));
   // So that nodes save and print a report before they are asked again.
-  if (SendReports(round->awaited) && !round->overtaken)
-    quiet_until_ = now + DigestInterval(followers_.size());
-  for (const auto& [link, query] : round->queries) Answer(link, query);
+  const bool sent = SendReports(round->awaited);
+  if (sent && proof_may_follow) suspicion_.Hurry();
+  if (sent && !round->overtaken) quiet_until_ = now + DigestInterval(followers_.size());
+  for (const auto& [link, query] : round->queries) Answer(link, query, round->jobs);
   if (!round->awaited.empty()) return suspicion_.Look();
   for (const auto& job : round->jobs) TellCoverage(*job);
 }
@@ -313,16 +335,19 @@ bool Leader::SendReports(const std::set<LinkId>& silent) {
   return sent;
 }
 
-void Leader::Answer(LinkId link, const pb::Query& query) {
+void Leader::Answer(LinkId link, const pb::Query& query,
+                    const std::vector<std::unique_ptr<Job>>& jobs) {
   pb::Message message;
   pb::Answer& answer = *message.mutable_answer();
   answer.set_id(query.id());
   // A job that has ended is shown only if no other has taken its place.
   for (const bool alive : {true, false}) {
+    auto next_job = jobs.begin();
     for (const History& history : tracker_.histories()) {
+      const Job& job = **next_job++;
       const pb::Report& report = history.report();
       if (AnyoneAlive(report) == alive && (query.node() == 0 || HasRankOn(report, query.node()))) {
-        *answer.add_reports() = report;
+        CompleteAnswer(job, query, *answer.add_reports() = report);
       }
     }
     if (!answer.reports().empty()) break;

@@ -90,7 +90,8 @@ class Leader {
   void Advise(const Job& job, pb::Report& report);
   // Returns whether there was anything to send.
   bool SendReports(const std::set<LinkId>& silent);
-  void Answer(LinkId link, const pb::Query& query);
+  // The histories must be those of `jobs`, in order.
+  void Answer(LinkId link, const pb::Query& query, const std::vector<std::unique_ptr<Job>>& jobs);
   void TellCoverage(const Job& job);
 
   const Send send_;

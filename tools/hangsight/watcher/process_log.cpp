@@ -270,4 +270,17 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
   inputs_.Describe(process);
 }
 
+void ProcessLog::AddTempo(Instant now, pb::Process& process) const {
+  for (pb::Member& member : *process.mutable_members()) {
+    const auto log = members_.find(member.serial());
+    if (log == members_.end()) continue;
+    double rate = 0;
+    for (const auto& [key, lane] : log->second.lanes) {
+      if (!IsBarrier(key.first)) rate += lane.CallsPerSecond(kTempoSpan, now);
+    }
+    member.set_calls_per_s(static_cast<float>(rate));
+    member.set_waiting_share(static_cast<float>(time_.WaitingShareOf(member.device())));
+  }
+}
+
 }  // namespace hangsight

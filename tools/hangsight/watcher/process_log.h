@@ -30,6 +30,9 @@ class ProcessLog {
 
   void Describe(const FocusMap& focus, bool details, pb::Process& process) const;
 
+  // To what Describe() has given.
+  void AddTempo(Instant now, pb::Process& process) const;
+
   uint64_t id() const { return id_; }
   int pid() const { return pid_; }
   int launcher_rank() const { return launcher_rank_; }

@@ -66,6 +66,7 @@ void TimeLog::OnCall(const MemberLog& member, const journal::Record& call) {
   const int device = member.info.device;
   if (device < 0 || device >= kMostDevices || call.retracted != 0 || call.index == 0) return;
   Rank& rank = ranks_[device];
+  ++rank.calls;
   const Instant after = std::exchange(rank.last_call, call).time;
   Duration idle = std::exchange(rank.idle, {});
   if (std::exchange(rank.seen_idle, false)) idle += call.time - looked_at_;
@@ -76,6 +77,11 @@ void TimeLog::OnCall(const MemberLog& member, const journal::Record& call) {
   if (auto beat = rank.rhythm.OnCall(call, idle)) {
     rank.recurring_stop = {std::move(*beat), after, call};
   }
+}
+
+double TimeLog::WaitingShareOf(int device) const {
+  const auto rank = ranks_.find(device);
+  return rank != ranks_.end() ? rank->second.waiting_share : 0;
 }
 
 TimeLog::HostWaits TimeLog::WaitsOf(const HostLog& host,
@@ -159,7 +165,10 @@ void TimeLog::Look(const std::map<uint32_t, MemberLog>& members, const AwakeMemb
   for (auto& [device, rank] : ranks_) {
     const Doing state = host_held ? Doing::kWaiting : doing[device];
     rank.use.observed += weight;
-    if (state == Doing::kWaiting) rank.use.waiting += weight;
+    const bool waiting = state == Doing::kWaiting;
+    if (waiting) rank.use.waiting += weight;
+    if (waiting) rank.waited += weight;
+    rank.waiting_share += ((waiting ? 1 : 0) - rank.waiting_share) * (weight / (1.0 * kTempoSpan));
     if (state == Doing::kGpuWork) rank.use.on_gpu += weight;
     if (rank.seen_idle && state == Doing::kNothing) rank.idle += elapsed;
     rank.seen_idle = state == Doing::kNothing;

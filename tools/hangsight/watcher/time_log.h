@@ -11,6 +11,9 @@
 
 namespace hangsight {
 
+// What `dump` shows of a live job's pace is about this recent.
+inline constexpr Duration kTempoSpan = std::chrono::seconds(5);
+
 // What one process's ranks spend their time on, as sampled whenever its journal is read.
 class TimeLog {
  public:
@@ -39,6 +42,10 @@ class TimeLog {
     Use use;
     std::optional<RecurringStop> recurring_stop;
 
+    uint64_t calls = 0;
+    Duration waited{};  // In all.
+    double waiting_share = 0;
+
     journal::Record last_call;
     Duration idle{};  // Since then.
     bool seen_idle = false;
@@ -50,6 +57,9 @@ class TimeLog {
   // After the calls up to `now`.
   void Look(const std::map<uint32_t, MemberLog>& members, const AwakeMembers& awake,
             const HostLog& host, Instant now);
+
+  // Of the recent past.
+  double WaitingShareOf(int device) const;
 
   // By device.
   std::map<int, Rank>& ranks() { return ranks_; }

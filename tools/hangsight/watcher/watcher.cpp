@@ -95,6 +95,10 @@ Watcher::Watcher(Loop& loop, WatcherOptions options, Settings settings, int list
     meeting_point_.emplace(loop, mesh_, *settings_.address, settings_.token,
                            std::bind_front(&Watcher::Warn, this));
   }
+  if (settings_.metrics) {
+    metrics_.emplace(loop, *settings_.metrics, options_.job, ranks_.logs(),
+                     std::bind_front(&Watcher::Warn, this));
+  }
   // The default goes unchecked: a healthy job in a read-only directory should stay silent.
   if (!settings_.directory.empty()) {
     std::thread([this] {
@@ -161,6 +165,7 @@ void Watcher::OnAnnounced(const pb::Report& report, const std::string& verdict) 
     for (const auto& [job, text] : verdicts_) all += text;
     termination_log_.Update(all);
   }
+  if (metrics_) metrics_->OnReport(report);
   hook_.OnReport(report);
   enforcer_.OnReport(report, verdict, Now());
 }

@@ -13,6 +13,7 @@
 #include "watcher/local_ranks.h"
 #include "watcher/meeting_point.h"
 #include "watcher/mesh.h"
+#include "watcher/metrics.h"
 #include "watcher/options.h"
 #include "watcher/pace.h"
 #include "watcher/roles.h"
@@ -56,6 +57,7 @@ class Watcher {
   Roles roles_;
   Pace pace_;
   std::optional<MeetingPoint> meeting_point_;
+  std::optional<Metrics> metrics_;
   std::map<uint64_t, std::string> verdicts_;  // By job.
   TerminationLog termination_log_{settings_.termination_log};
   Subscription tick_;

@@ -1,0 +1,193 @@
+"""What hangsight dump shows beyond the verdict: pace, recent calls, stacks and other formats."""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from harness.job import REPORTS
+from harness.schema import check_report
+
+
+def dump(job, *arguments, host=None):
+    return job.product.command(host or job.hosts[0], "dump", *arguments)
+
+
+def await_dump(job, words, *arguments):
+    def shown():
+        text = dump(job, *arguments).stdout
+        return text if words in text else None
+
+    return job.wait_until(shown, f"{words!r} in the dump")
+
+
+@pytest.fixture
+def resting(launch, nodes):
+    """A healthy job on two nodes, in which rank 2 rests elsewhere than the others."""
+
+    @launch(hosts=nodes(2))
+    def job(r):
+        pair = r.world.split(r.rank // 2, r.rank)
+        for size in range(1, 41):
+            r.world.all_reduce(size)  # @step
+        pair.recv(0, 5) if r.rank % 2 else pair.send(1, 5)  # @pass
+        pair.sync()
+        if r.rank == 2:
+            r.hold()  # @odd
+        else:
+            r.hold()  # @usual
+
+    job.await_holding()
+    job.await_coverage(4)
+    return job
+
+
+@pytest.fixture
+def hung(launch, nodes):
+    """The saved reports of a job on two nodes, in which rank 2 passed another count."""
+
+    @launch(hosts=nodes(2), HANGSIGHT_ACTION="report")
+    def job(r):
+        r.world.steps(30)
+        r.world.all_reduce(9 if r.rank == 2 else 8)  # @fault
+        r.world.sync()
+
+    for host in job.hosts:
+        job.await_finding(host, proven=True)
+    job.stop()
+    job.finish()
+    return job
+
+
+def test_calls_of_ranks_on_other_nodes_stand_side_by_side(resting):
+    text = await_dump(
+        resting, f"recv #1 from 2 5 x float32, {resting.at('pass')}\n", "--rank", "2,3"
+    )
+    assert "ranks 2-3\n    #25   all_reduce 25 x float32 sum" in text
+    assert f"    #40   all_reduce 40 x float32 sum, {resting.at('step')}\n" in text
+    assert "send #1 to 3" in text
+    assert "send #1 to 1" not in text
+
+    report = json.loads(dump(resting, "--comm", "0", "--calls", "40", "--format", "json").stdout)
+    check_report(report)
+    assert [(t["communicator"], t["rank"]) for t in report["recent_calls"]] == [
+        (0, n) for n in range(4)
+    ]
+    assert [call["count"] for call in report["recent_calls"][3]["calls"]] == list(range(1, 41))
+
+
+def test_calls_of_a_job_that_races_ahead_are_in_a_row(launch, nodes):
+    @launch(size=2, hosts=nodes(2))
+    def job(r):
+        while True:
+            r.world.steps(100)
+
+    def tracks():
+        done = dump(job, "--rank", "1", "--format", "json")
+        found = json.loads(done.stdout)["recent_calls"] if done.returncode == 0 else []
+        return found if found and found[0]["calls"][-1]["seq"] > 100 else None
+
+    (track,) = job.wait_until(tracks, "the calls of rank 1")
+    numbers = [call["seq"] for call in track["calls"]]
+    assert numbers == list(range(numbers[0], numbers[0] + 16))
+
+
+def test_stacks_of_a_healthy_job_are_folded(resting):
+    def groups():
+        report = json.loads(dump(resting, "--stacks", "--format", "json").stdout)
+        check_report(report)
+        at_odd_line = [
+            stacks["ranks"]
+            for stacks in report["stacks"]
+            if resting.at("odd")
+            in {
+                f"scenario.py:{f['line']}"
+                for f in stacks["threads"][0]["python"]
+                if not f["framework"]
+            }
+        ]
+        return at_odd_line == [[2]] and [0, 1, 3] in [
+            stacks["ranks"] for stacks in report["stacks"]
+        ]
+
+    resting.wait_until(groups, "rank 2 apart from the rest")
+    text = await_dump(resting, f"{resting.at('odd')} in job", "--stacks", "--rank", "2")
+    assert resting.at("usual") not in text
+    resting.assert_silent()
+
+
+def test_status_has_the_call_rate_and_the_slowest_rank(launch, nodes):
+    @launch(size=3, hosts=nodes(1))
+    def job(r):
+        while True:
+            time.sleep(0.3 if r.rank == 1 else 0)
+            r.world.steps(1)
+
+    await_dump(job, "calls/s on each rank; rank 1 is slowest")
+    report = job.live()
+    check_report(report | {"other_jobs": []})
+    assert report["communicators"][0]["calls_per_s"] > 0
+
+
+def test_saved_report_has_the_calls_around_its_finding(hung):
+    done = dump(hung, REPORTS, "--comm", "0")
+    assert done.returncode == 1
+    (row,) = [line for line in done.stdout.splitlines() if line.startswith("  ! #")]
+    assert row.startswith(f"  ! #31   all_reduce 8 x float32 sum, {hung.at('fault')}")
+    assert "   all_reduce 9 x float32 sum" in row
+    assert "    #19   all_reduce" in done.stdout
+
+
+def test_files_of_several_nodes_merge_and_missing_ones_are_named(hung):
+    first, second = hung.hosts
+    assert "  no file here from node1," in dump(hung, REPORTS).stdout
+    assert hung.saved()["hosts_without_file"] == ["node1"]
+    shutil.copytree(second.workdir / REPORTS, first.workdir / "fetched")
+    report = hung.product.dump(first, REPORTS, "fetched")
+    assert (report["hosts_without_file"], len(report["findings"])) == ([], 1)
+
+
+def test_trace_has_a_track_for_each_rank_on_one_clock(hung):
+    events = json.loads(dump(hung, REPORTS, "--format", "perfetto").stdout)["traceEvents"]
+    names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert list(names.values()) == [f"rank {rank} (node{rank // 2})" for rank in range(4)]
+    stuck = [event for event in events if event["ph"] == "X" and event["args"]["seq"] == 31]
+    assert {event["tid"] for event in stuck} == set(names)
+    (verdict,) = [event for event in events if event.get("cat") == "finding"]
+    assert verdict["name"].startswith("rank 2 (node1, ")
+    assert {round(event["ts"] + event["dur"] - verdict["ts"]) for event in stuck} == {0}
+    assert min(event.get("ts", 0) for event in events) == 0
+
+
+@pytest.mark.parametrize("variables, coloured", [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_colour_is_for_terminals(hung, product, cleanup, variables, coloured):
+    assert "\x1b" not in hung.saved_text()
+    ours, theirs = pty.openpty()
+    cleanup.callback(os.close, ours)
+    cleanup.callback(os.close, theirs)
+    environment = product.environment(hung.hosts[0], LD_PRELOAD=None, **variables)
+    command = hung.hosts[0].wrap([product.executable, "dump", REPORTS], environment)
+    assert subprocess.run(command, stdout=theirs).returncode == 1
+    start = b"\x1b[1;31mhangsight: " if coloured else b"hangsight: "
+    assert os.read(ours, 100).startswith(start)
+
+
+def test_bad_selection_says_what_to_try(hung):
+    for arguments, words in [
+        (["--rank", "7"], "the job has no rank 7; try --rank with some of 0-3"),
+        (["--comm", "1"], "the job has no communicator 1; it has 1"),
+        (["--rank", "two"], 'cannot read "two"; write --rank 2, or --rank 0,4-7'),
+        (["--rank", "3-1"], 'cannot read "3-1"'),
+        (["--rank", ""], 'cannot read ""'),
+        (["--rank", "0-2000000000"], "--rank takes at most 64 at a time"),
+        (["node0:1"], "must stand alone: hangsight dump node0:1"),
+        (["nowhere"], "nowhere does not exist; try the path on the job's Details line"),
+    ]:
+        done = dump(hung, REPORTS, *arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert words in done.stderr
+    assert "ranks 0-1" in dump(hung, "--rank", " 0 - 1, 2", "--rank", "3", REPORTS).stdout

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+struct SavedJob {
+  pb::Report report;
+  std::vector<std::string> notes;  // About files that were passed over.
+  std::set<std::string> hosts_without_file;
+};
+
+// The newest job among those files and below those directories, with all that its nodes knew.
+// Throws std::runtime_error.
+SavedJob LoadNewestJob(const std::vector<std::filesystem::path>& targets);
+
+}  // namespace hangsight

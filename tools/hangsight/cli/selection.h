@@ -1,0 +1,28 @@
+// The ranks and communicators that `dump` is asked about. These throw std::runtime_error.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/rank_set.h"
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+// From lists such as "2" and "0,4-7", which followed `option`.
+RankSet ParseNumbers(const std::vector<std::string>& lists, const std::string& option);
+
+struct Selection {
+  RankSet ranks;  // Empty for any, as is the next.
+  RankSet communicators;
+
+  bool empty() const { return ranks.empty() && communicators.empty(); }
+
+  // Fails unless the job has them all.
+  void Check(const pb::Report& report) const;
+
+  // Drops the tracks of others. Returns the chosen ranks that have no track.
+  RankSet Narrow(pb::Report& report) const;
+};
+
+}  // namespace hangsight

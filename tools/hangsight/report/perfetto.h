@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/report.pb.h"
+
+namespace hangsight {
+
+// The reports' tracks in the JSON trace format that Perfetto opens: a process for each job, and a
+// thread for each rank.
+std::string ReportTrace(const std::vector<pb::Report>& reports);
+
+}  // namespace hangsight

@@ -1,0 +1,101 @@
+#include "watcher/answer.h"
+
+#include <cmath>
+
+#include "diagnosis/folded_stacks.h"
+#include "diagnosis/tracks.h"
+#include "model/findings.h"
+#include "model/limits.h"
+
+namespace hangsight {
+namespace {
+
+// Waiting is sampled, and over a few seconds ranks differ by nearly this much by chance.
+constexpr double kLeastLateness = 0.15;
+
+double WithinBounds(double figure, double most) {
+  return std::isfinite(figure) ? std::clamp(figure, 0.0, most) : 0;
+}
+
+double UpperMedian(std::vector<double> figures) {
+  const auto middle = figures.begin() + std::ssize(figures) / 2;
+  std::nth_element(figures.begin(), middle, figures.end());
+  return *middle;
+}
+
+// The last to come to a call is the one that waits least, so no clocks need comparing.
+void SetTempo(const CommunicatorView& view, pb::Communicator& communicator) {
+  std::vector<double> rates;
+  std::vector<double> shares;
+  std::pair<double, int> least(1, -1);
+  for (const auto& [rank, member] : view.members) {
+    if (!member->running()) continue;
+    rates.push_back(WithinBounds(member->data->calls_per_s(), 1e9));
+    shares.push_back(WithinBounds(member->data->waiting_share(), 1));
+    least = std::min(least, {shares.back(), member->rank->number});
+  }
+  const double rate = rates.empty() ? 0 : UpperMedian(std::move(rates));
+  if (rate == 0) return;
+  pb::Tempo& tempo = *communicator.mutable_tempo();
+  tempo.set_calls_per_s(rate);
+  const double lateness = UpperMedian(std::move(shares)) - least.first;
+  if (lateness < kLeastLateness) return;
+  tempo.set_slowest(least.second);
+  tempo.set_lateness(lateness);
+}
+
+}  // namespace
+
+std::vector<const MemberView*> MembersAskedFor(const Job& job, const pb::Query& query) {
+  const RankSet named = SetOf(query.ranks());
+  const RankSet communicators = SetOf(query.communicators());
+  const auto asked_for = [&](const MemberView* member) {
+    return communicators.contains(member->communicator->number);
+  };
+  std::map<int, const RankView*> ranks;
+  for (const RankView& rank : job.ranks()) {
+    if ((named.empty() || named.contains(rank.number)) &&
+        (communicators.empty() ||
+         std::any_of(rank.members.begin(), rank.members.end(), asked_for))) {
+      ranks.emplace(rank.number, &rank);
+    }
+  }
+  std::vector<const MemberView*> members;
+  // Odd, so that a sample does not keep to one GPU of each node.
+  const size_t stride =
+      ranks.size() <= kMostRanksInDetail ? 1 : (ranks.size() / kMostRanksInDetail + 1) | 1;
+  size_t place = 0;
+  for (const auto& [number, rank] : ranks) {
+    if (place++ % stride != 0) continue;
+    if (communicators.empty()) {
+      for (const MemberView* member : BusiestMembers(*rank)) members.push_back(member);
+    } else {
+      std::copy_if(rank->members.begin(), rank->members.end(), std::back_inserter(members),
+                   asked_for);
+    }
+  }
+  return members;
+}
+
+uint64_t CallsAskedFor(const pb::Query& query) {
+  return std::min<uint64_t>(query.calls(), kMostCallsInATrack);
+}
+
+void CompleteAnswer(const Job& job, const pb::Query& query, pb::Report& report) {
+  for (const auto& [key, view] : job.communicators()) {
+    if (view.number < report.communicators_size()) {
+      SetTempo(view, *report.mutable_communicators(view.number));
+    }
+  }
+  if (query.calls() == 0 && !query.stacks()) return;
+  const std::vector<const MemberView*> members = MembersAskedFor(job, query);
+  if (query.calls() > 0) SetTracks(job, members, CallsAskedFor(query), report);
+  if (!query.stacks()) return;
+  std::map<uint64_t, RankSet> by_process;
+  for (const MemberView* member : members) {
+    by_process[member->rank->process->id()].insert(member->rank->number);
+  }
+  *report.mutable_stacks() = FoldedStacks(job, by_process);
+}
+
+}  // namespace hangsight
