@@ -163,7 +163,10 @@ def test_hostile_names_stay_text_in_errors(raw, host, tmp_path):
     python.symlink_to(sys.executable)
     for arguments, settings in [
         (["dump", "."], {}),
-        (["dump", "one", HOSTILE], {}),
+        (["dump", HOSTILE, "one"], {}),
+        (["dump", "one:1", HOSTILE], {}),
+        (["dump", "--rank", HOSTILE], {}),
+        (["path", HOSTILE], {}),
         (["run", "--", HOSTILE], {}),
         (["doctor", HOSTILE], {}),
         (["doctor", python], {}),

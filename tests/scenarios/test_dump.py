@@ -10,6 +10,7 @@ import time
 import pytest
 
 from harness.job import REPORTS
+from harness.mailbox import PATIENCE
 from harness.schema import check_report
 
 
@@ -53,7 +54,12 @@ def hung(launch, nodes):
     @launch(hosts=nodes(2), HANGSIGHT_ACTION="report")
     def job(r):
         r.world.steps(30)
+        # Last, so that the first report has every rank's call.
+        if r.rank == 2:
+            for other in (0, 1, 3):
+                r.mailbox.wait(f"called-{other}")
         r.world.all_reduce(9 if r.rank == 2 else 8)  # @fault
+        r.mailbox.post(f"called-{r.rank}")
         r.world.sync()
 
     for host in job.hosts:
@@ -64,20 +70,23 @@ def hung(launch, nodes):
 
 
 def test_calls_of_ranks_on_other_nodes_stand_side_by_side(resting):
-    text = await_dump(
-        resting, f"recv #1 from 2 5 x float32, {resting.at('pass')}\n", "--rank", "2,3"
-    )
-    assert "ranks 2-3\n    #25   all_reduce 25 x float32 sum" in text
+    text = await_dump(resting, "ranks 2-3\n    #25   all_reduce 25 x float32 sum", "--rank", "2,3")
     assert f"    #40   all_reduce 40 x float32 sum, {resting.at('step')}\n" in text
+    assert f"recv #1 from 2 5 x float32, {resting.at('pass')}" in text
     assert "send #1 to 3" in text
     assert "send #1 to 1" not in text
 
-    report = json.loads(dump(resting, "--comm", "0", "--calls", "40", "--format", "json").stdout)
-    check_report(report)
-    assert [(t["communicator"], t["rank"]) for t in report["recent_calls"]] == [
-        (0, n) for n in range(4)
-    ]
-    assert [call["count"] for call in report["recent_calls"][3]["calls"]] == list(range(1, 41))
+    def whole():
+        done = dump(resting, "--comm", "0", "--calls", "40", "--format", "json")
+        report = json.loads(done.stdout)
+        check_report(report)
+        counts = {
+            (track["communicator"], track["rank"]): [call["count"] for call in track["calls"]]
+            for track in report["recent_calls"]
+        }
+        return counts == {(0, rank): list(range(1, 41)) for rank in range(4)}
+
+    resting.wait_until(whole, "all 40 calls of each rank")
 
 
 def test_calls_of_a_job_that_races_ahead_are_in_a_row(launch, nodes):
@@ -86,14 +95,13 @@ def test_calls_of_a_job_that_races_ahead_are_in_a_row(launch, nodes):
         while True:
             r.world.steps(100)
 
-    def tracks():
-        done = dump(job, "--rank", "1", "--format", "json")
-        found = json.loads(done.stdout)["recent_calls"] if done.returncode == 0 else []
-        return found if found and found[0]["calls"][-1]["seq"] > 100 else None
+    def in_a_row():
+        report = job.product.dump(job.hosts[0], "--rank", "1")
+        tracks = report["recent_calls"] if report else []
+        numbers = [call["seq"] for track in tracks for call in track["calls"]]
+        return numbers and numbers[0] > 100 and numbers == list(range(numbers[0], numbers[0] + 16))
 
-    (track,) = job.wait_until(tracks, "the calls of rank 1")
-    numbers = [call["seq"] for call in track["calls"]]
-    assert numbers == list(range(numbers[0], numbers[0] + 16))
+    job.wait_until(in_a_row, "16 calls of rank 1")
 
 
 def test_stacks_of_a_healthy_job_are_folded(resting):
@@ -171,7 +179,7 @@ def test_colour_is_for_terminals(hung, product, cleanup, variables, coloured):
     cleanup.callback(os.close, theirs)
     environment = product.environment(hung.hosts[0], LD_PRELOAD=None, **variables)
     command = hung.hosts[0].wrap([product.executable, "dump", REPORTS], environment)
-    assert subprocess.run(command, stdout=theirs).returncode == 1
+    assert subprocess.run(command, stdout=theirs, timeout=PATIENCE).returncode == 1
     start = b"\x1b[1;31mhangsight: " if coloured else b"hangsight: "
     assert os.read(ours, 100).startswith(start)
 
@@ -184,7 +192,7 @@ def test_bad_selection_says_what_to_try(hung):
         (["--rank", "3-1"], 'cannot read "3-1"'),
         (["--rank", ""], 'cannot read ""'),
         (["--rank", "0-2000000000"], "--rank takes at most 64 at a time"),
-        (["node0:1"], "must stand alone: hangsight dump node0:1"),
+        (["node0:1"], "; try hangsight dump node0:1"),
         (["nowhere"], "nowhere does not exist; try the path on the job's Details line"),
     ]:
         done = dump(hung, REPORTS, *arguments)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.mailbox import PATIENCE
 from harness.product import TESTS
 
 RULES = TESTS.parent / "examples/prometheus_rules.yml"
@@ -54,7 +55,7 @@ def test_bad_clients_do_not_keep_a_good_one_out(launch, cleanup):
     labels = f'training_job="a\\"b\\\\",rank="1",pid="{job.processes[1].pid}",gpu="1"'
     await_sample(job, port, f"hangsight_calls_total{{{labels}}} 3")
     for request in [b""] * 20 + [b"\xff" * 20000, b"POST /metrics HTTP/1.1\r\n\r\n"]:
-        client = cleanup.enter_context(socket.create_connection(("127.0.0.1", port)))
+        client = cleanup.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE))
         client.sendall(request)
     assert client.recv(100).startswith(b"HTTP/1.1 404 ")
     await_sample(job, port, f"hangsight_oldest_unfinished_call_seconds{{{labels}}} 0")
@@ -91,9 +92,8 @@ def test_prometheus_sees_a_late_rank_and_then_alerts_to_a_hang(launch, new_job, 
         r.world.sync()
 
     await_sample(job, port, 'hangsight_findings{training_job="7",kind="mismatch"} 0')
-    subprocess.run(
-        [prometheus / "promtool", "check", "metrics"], input=fetch(port), text=True, check=True
-    )
+    page = job.wait_until(lambda: fetch(port), "the metrics")
+    subprocess.run([prometheus / "promtool", "check", "metrics"], input=page, text=True, check=True)
 
     server, web = new_job(), free_port()
     config = {

@@ -64,6 +64,7 @@ class CrowdInquiry : public testing::Test {
 
   void OnSend(LinkId link, const pb::Message& message) {
     if (message.has_report()) report_ = message.report();
+    if (message.has_answer()) answer_ = message.answer();
     if (!message.has_pull()) return;
     pull_ = message.pull();
     asked_.insert(static_cast<int>(link) - 1);
@@ -74,6 +75,7 @@ class CrowdInquiry : public testing::Test {
   RankSet asked_;
   pb::Pull pull_;
   pb::Report report_;
+  pb::Answer answer_;
   Leader leader_{Patience(), [](pb::Report& report) { report.set_name("job"); },
                  std::bind_front(&CrowdInquiry::OnSend, this)};
 };
@@ -166,6 +168,24 @@ TEST_F(CrowdInquiry, DeathDoesNotWaitForAnotherFindingsStacks) {
   leader_.OnMessage(4, message, now_);
   for (int tick = 0; tick < 2; ++tick) Tick(20ms);
   EXPECT_EQ(asked_.size(), size_t{kRanks});
+}
+
+TEST_F(CrowdInquiry, DumpThatAwaitsStacksHoldsUpNoVerdict) {
+  pb::Message message;
+  message.mutable_query()->set_stacks(true);
+  message.mutable_query()->add_ranks(7);
+  leader_.OnMessage(1, message, now_);
+  OthersWait(5s);
+  scene_[kOdd].Killed(9);
+  TakeSnapshot();
+  AllReply();
+  EXPECT_EQ(report_.findings_size(), 1);
+  EXPECT_EQ(asked_, RankSet{7});
+  EXPECT_TRUE(answer_.reports().empty());
+  scene_.process(7).mutable_inspection()->add_threads();
+  AllReply();
+  ASSERT_EQ(answer_.reports_size(), 1);
+  EXPECT_EQ(answer_.reports(0).stacks_size(), 1);
 }
 
 TEST_F(CrowdInquiry, CallsMadeAfterTheSnapshotStayOutOfIt) {

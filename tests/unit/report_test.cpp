@@ -102,27 +102,28 @@ TEST_F(SavedDirectory, GivesTheLatestRevisionOfTheNewestJob) {
 }
 
 TEST_F(SavedDirectory, NodesThatWereCutOffFromEachOtherAreMerged) {
-  const auto save = [&](const std::string& name, int found_at, int node, pb::Finding::Kind kind) {
+  const auto save = [&](const std::string& name, int found_at, int node, bool resolved) {
     pb::Report report;
     report.set_name(name);
     report.set_found_at_ms(found_at);
+    pb::Finding& finding = *report.add_findings();
+    finding.set_id(found_at);
+    finding.set_kind(pb::Finding::UNREACHABLE);
+    finding.set_resolved(resolved);
     for (int number = 0; number < 3; ++number) {
-      pb::Rank& rank = *report.add_ranks();
+      pb::Rank& rank = number == node ? *report.add_ranks() : *finding.add_culprits();
       rank.set_number(number);
       rank.set_process(100 + number);
       rank.set_node(uint64_t{1U + number} << 32);
       rank.set_host("node" + std::to_string(number));
     }
-    pb::Finding& finding = *report.add_findings();
-    finding.set_id(found_at);
-    finding.set_kind(kind);
-    *finding.add_culprits() = report.ranks(node);
-    SaveReport(directory, NodeFileName("node", report.ranks(node).node()), report);
+    SaveReport(directory, NodeFileName("node", report.ranks(0).node()), report);
   };
   Save("other", 1, "a", 1);
-  save("one-side", 2, 0, pb::Finding::GONE);
-  save("other-side", 3, 1, pb::Finding::UNREACHABLE);
+  save("one-side", 2, 0, /*resolved=*/true);
+  save("other-side", 3, 1, /*resolved=*/false);
   const SavedJob job = LoadNewestJob({directory});
+  EXPECT_EQ(job.report.ranks_size(), 2);
   EXPECT_EQ(job.report.findings_size(), 2);
   EXPECT_EQ(job.hosts_without_file, std::set<std::string>{"node2"});
 }

@@ -91,6 +91,7 @@ TEST(Tempo, RankThatWaitsLeastIsSlowestIfThatIsNoChance) {
     }
     return ReportText(AnswerAbout(scene, {}));
   };
+  EXPECT_TRUE(text_with(-1).ends_with("120 calls/s on each rank\n"));
   EXPECT_TRUE(text_with(0.45F).ends_with("120 calls/s on each rank; no rank lags\n"));
   EXPECT_TRUE(
       text_with(0.1F).ends_with("rank 1 is slowest: the others wait 40% of the time more\n"));

@@ -82,7 +82,7 @@ add_layer(watcher
     meeting_point.cpp member_log.cpp membership.cpp mesh.cpp oom_kills.cpp process_log.cpp
     process_state.cpp roles.cpp roster.cpp shim_link.cpp site_log.cpp suspicion.cpp watcher.cpp
     call_mix.cpp pauses.cpp rhythm.cpp stragglers.cpp time_log.cpp timekeeper.cpp
-    answer.cpp arena.cpp bulletin.cpp inquiry.cpp metrics.cpp wire.proto
+    answer.cpp answerer.cpp arena.cpp bulletin.cpp inquiry.cpp metrics.cpp wire.proto
   NEEDS hangsight_diagnosis hangsight_net hangsight_report hangsight_stacks)
 
 add_executable(hangsight

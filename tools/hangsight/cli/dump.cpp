@@ -81,8 +81,9 @@ Sight Look(const std::vector<std::string>& targets, const pb::Query& query) {
     const auto address = ParseHostPort(Trim(target));
     if (std::error_code ignored; !address || std::filesystem::exists(target, ignored)) continue;
     if (targets.size() == 1) return {JobsAt(target, *address, query)};
-    throw std::runtime_error("one address is enough, and it must stand alone: hangsight dump " +
-                             Printable(target));
+    throw std::runtime_error(
+        fmt::format("an address must stand alone, unlike in \"{}\"; try hangsight dump {}",
+                    fmt::join(targets, " "), target));
   }
   return LookAtSaved(targets);
 }
@@ -171,8 +172,8 @@ int Dump(const DumpOptions& options) {
     sight = Look(options.targets, query);
     PutTroubleFirst(sight.reports);
   }
+  selection.KeepJobs(sight.reports);
   pb::Report& first = sight.reports.front();
-  selection.Check(first);
   const RankSet untracked = selection.Narrow(first);
   const std::string text = Render(sight, options, untracked);
   const bool coloured = options.format == "text" && !IsFile(options.output) && WantsColour();

@@ -26,6 +26,22 @@ void EraseIf(Items& items, Predicate unwanted) {
   items.erase(std::remove_if(items.begin(), items.end(), unwanted), items.end());
 }
 
+// Empty if the job has them all.
+std::string LackIn(const pb::Report& report, const Selection& selection) {
+  const RankSet known = SetOf(report.ranks());
+  for (const int rank : selection.ranks) {
+    if (known.contains(rank)) continue;
+    return fmt::format("the job has no rank {}; try --rank with some of {}", rank, Ranges(known));
+  }
+  for (const int communicator : selection.communicators) {
+    if (communicator < report.communicators_size()) continue;
+    return fmt::format(
+        "the job has no communicator {}; it has {}, which hangsight dump lists without --comm",
+        communicator, report.communicators_size());
+  }
+  return "";
+}
+
 }  // namespace
 
 RankSet ParseNumbers(const std::vector<std::string>& lists, const std::string& option) {
@@ -52,19 +68,11 @@ RankSet ParseNumbers(const std::vector<std::string>& lists, const std::string& o
   return numbers;
 }
 
-void Selection::Check(const pb::Report& report) const {
-  const RankSet known = SetOf(report.ranks());
-  for (const int rank : ranks) {
-    if (known.contains(rank)) continue;
-    throw std::runtime_error(
-        fmt::format("the job has no rank {}; try --rank with some of {}", rank, Ranges(known)));
-  }
-  for (const int communicator : communicators) {
-    if (communicator < report.communicators_size()) continue;
-    throw std::runtime_error(fmt::format(
-        "the job has no communicator {}; it has {}, which hangsight dump lists without --comm",
-        communicator, report.communicators_size()));
-  }
+void Selection::KeepJobs(std::vector<pb::Report>& reports) const {
+  const std::string lack = LackIn(reports.front(), *this);
+  std::erase_if(reports,
+                [this](const pb::Report& report) { return !LackIn(report, *this).empty(); });
+  if (reports.empty()) throw std::runtime_error(lack);
 }
 
 RankSet Selection::Narrow(pb::Report& report) const {

@@ -16,10 +16,8 @@ struct Selection {
   RankSet ranks;  // Empty for any, as is the next.
   RankSet communicators;
 
-  bool empty() const { return ranks.empty() && communicators.empty(); }
-
-  // Fails unless the job has them all.
-  void Check(const pb::Report& report) const;
+  // Drops the jobs that lack some of them. Fails if all do.
+  void KeepJobs(std::vector<pb::Report>& reports) const;
 
   // Drops the tracks of others. Returns the chosen ranks that have no track.
   RankSet Narrow(pb::Report& report) const;

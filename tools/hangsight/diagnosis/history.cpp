@@ -203,6 +203,7 @@ void History::Describe(const Job& job) {
   AddRanksFrom(report_.ranks(), *described.mutable_ranks());
   report_.mutable_ranks()->Swap(described.mutable_ranks());
   report_.mutable_communicators()->Swap(described.mutable_communicators());
+  RenumberTracks(job, report_);
 }
 
 bool History::Covers(const Finding& fresh) {

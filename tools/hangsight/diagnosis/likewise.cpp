@@ -104,7 +104,7 @@ std::vector<Finding> Folded(std::vector<Finding> findings) {
 
 bool AddLikeFaults(const Finding& fresh, Finding& known) {
   const uint32_t before = known.likewise().count();
-  AddOtherCulprits({&fresh.culprits(), &fresh.likewise().culprits()}, known);
+  AddOtherCulprits({&Blamed(fresh), &fresh.likewise().culprits()}, known);
   known.mutable_likewise()->set_count(std::max(before, fresh.likewise().count()));
   return known.likewise().count() > 2 * before;
 }

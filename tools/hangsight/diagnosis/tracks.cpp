@@ -12,6 +12,8 @@ constexpr uint64_t kLastCallsKept = 8;
 constexpr size_t kMostMembersOfARank = 8;
 // A member can have a lane for each peer.
 constexpr size_t kMostLanesInFull = 8;
+// A report must fit into one message.
+constexpr int kMostEntries = 1 << 17;
 
 using Landmarks = std::multimap<Channel, uint64_t>;
 
@@ -39,8 +41,9 @@ void DescribeEntry(const Job& job, const End& end, const pb::Call& call, pb::Tra
   entry.set_peer(peer != nullptr ? peer->rank->number : -1);
 }
 
-void AddTrack(const Job& job, const MemberView& member, uint64_t calls, const Landmarks& landmarks,
-              pb::Report& report) {
+// Returns the number of its entries.
+int AddTrack(const Job& job, const MemberView& member, uint64_t calls, const Landmarks& landmarks,
+             pb::Report& report) {
   struct Chosen {
     End end;
     const pb::Call* call;
@@ -56,16 +59,18 @@ void AddTrack(const Job& job, const MemberView& member, uint64_t calls, const La
         chosen.push_back({{&member, lane}, &call, near});
     }
   }
-  if (chosen.empty()) return;
+  if (chosen.empty()) return 0;
   std::stable_sort(chosen.begin(), chosen.end(),
                    [](const auto& a, const auto& b) { return a.call->index() < b.call->index(); });
   pb::Track& track = *report.add_tracks();
+  track.set_communicator_key(member.data->communicator());
   track.set_rank(member.rank->number);
   track.set_communicator(member.communicator->number);
   for (size_t i = 0; i < chosen.size(); ++i) {
     if (!chosen[i].near && chosen.size() - i > kMostLanesInFull * calls) continue;
     DescribeEntry(job, chosen[i].end, *chosen[i].call, *track.add_entries());
   }
+  return track.entries_size();
 }
 
 void SetTrackSites(const pb::Snapshot& snapshot, pb::Report& report) {
@@ -91,7 +96,11 @@ void SetTrackSites(const pb::Snapshot& snapshot, pb::Report& report) {
 void SetTracksNear(const Job& job, const std::vector<const MemberView*>& members, uint64_t calls,
                    const Landmarks& landmarks, pb::Report& report) {
   report.clear_tracks();
-  for (const MemberView* member : members) AddTrack(job, *member, calls, landmarks, report);
+  int entries = 0;
+  for (const MemberView* member : members) {
+    entries += AddTrack(job, *member, calls, landmarks, report);
+    if (entries >= kMostEntries) break;
+  }
   auto& tracks = *report.mutable_tracks();
   std::sort(tracks.pointer_begin(), tracks.pointer_end(), [](const auto* a, const auto* b) {
     return std::pair(a->communicator(), a->rank()) < std::pair(b->communicator(), b->rank());
@@ -149,6 +158,16 @@ std::vector<const MemberView*> BusiestMembers(const RankView& rank) {
 void SetTracks(const Job& job, const std::vector<const MemberView*>& members, uint64_t calls,
                pb::Report& report) {
   SetTracksNear(job, members, calls, {}, report);
+}
+
+void RenumberTracks(const Job& job, pb::Report& report) {
+  for (pb::Track& track : *report.mutable_tracks()) {
+    const auto view = job.communicators().find(track.communicator_key());
+    track.set_communicator(view != job.communicators().end() ? view->second.number : -1);
+  }
+  auto& tracks = *report.mutable_tracks();
+  const auto forgotten = [](const pb::Track& track) { return track.communicator() < 0; };
+  tracks.erase(std::remove_if(tracks.begin(), tracks.end(), forgotten), tracks.end());
 }
 
 void SetTracksOfFindings(const Job& job, pb::Report& report) {

@@ -18,6 +18,9 @@ void SetTracks(const Job& job, const std::vector<const MemberView*>& members, ui
 // The same for the ranks that its open findings are about, with the calls around each.
 void SetTracksOfFindings(const Job& job, pb::Report& report);
 
+// Communicators' numbers change as larger ones are made.
+void RenumberTracks(const Job& job, pb::Report& report);
+
 // Those that a rank has used last come first.
 std::vector<const MemberView*> BusiestMembers(const RankView& rank);
 

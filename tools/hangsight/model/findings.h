@@ -105,6 +105,11 @@ inline bool IsBlank(const pb::Report& report) {
   return report.findings().empty() && report.advice().empty();
 }
 
+inline bool AnyoneAlive(const pb::Report& report) {
+  return std::any_of(report.ranks().begin(), report.ranks().end(),
+                     [](const pb::Rank& rank) { return !rank.has_departure(); });
+}
+
 inline bool HasUnresolved(const pb::Report& report) {
   return std::any_of(report.findings().begin(), report.findings().end(),
                      [](const pb::Finding& finding) { return !finding.resolved(); });

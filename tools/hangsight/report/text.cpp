@@ -64,13 +64,14 @@ std::string StandingText(const pb::Standing& standing) {
 std::string TempoText(const pb::Communicator& communicator) {
   if (!communicator.has_tempo()) return "";
   const pb::Tempo& tempo = communicator.tempo();
-  const std::string slowest =
-      tempo.lateness() > 0
-          ? fmt::format("rank {} is slowest: the others wait {:.0f}% of the time more",
-                        tempo.slowest(), 100 * tempo.lateness())
-          : "no rank lags";
-  return fmt::format("    {:.{}f} calls/s on each rank; {}\n", tempo.calls_per_s(),
-                     tempo.calls_per_s() < 10 ? 1 : 0, slowest);
+  std::string text = fmt::format("    {:.{}f} calls/s on each rank", tempo.calls_per_s(),
+                                 tempo.calls_per_s() < 10 ? 1 : 0);
+  if (tempo.lateness() == 0) text += "; no rank lags";
+  if (tempo.lateness() > 0) {
+    text += fmt::format("; rank {} is slowest: the others wait {:.0f}% of the time more",
+                        tempo.slowest(), 100 * tempo.lateness());
+  }
+  return text + "\n";
 }
 
 // A few of a grid's many communicators would tell little, so all but the largest are only counted.

@@ -80,6 +80,9 @@ std::vector<Column> TransferColumns(const std::vector<const pb::Track*>& tracks)
     }
     if (!own.entries.empty()) columns.push_back(std::move(own));
   }
+  std::stable_partition(columns.begin(), columns.end(), [](const Column& column) {
+    return column.entries.rbegin()->second->progress() != pb::Group::FINISHED;
+  });
   return columns;
 }
 
@@ -112,6 +115,13 @@ std::string Aligned(const std::vector<std::vector<std::string>>& rows) {
 }
 
 std::string SideBySide(std::vector<Column> columns, bool numbered, const TrackPlaces& places) {
+  std::map<uint64_t, const Entry*> firsts;
+  std::set<uint64_t> disputed;
+  for (const Column& column : columns) {
+    for (const auto& [key, entry] : column.entries) {
+      if (!Agree(*firsts.emplace(key, entry).first->second, *entry)) disputed.insert(key);
+    }
+  }
   RankSet left_out;
   for (; columns.size() > kMostColumns; columns.pop_back()) left_out.merge(columns.back().ranks);
   std::set<uint64_t> keys;
@@ -126,16 +136,11 @@ std::string SideBySide(std::vector<Column> columns, bool numbered, const TrackPl
     if (previous && key - *previous > 1) rows.push_back({"  ..."});
     previous = key;
     std::vector<std::string> row(1);
-    const Entry* first = nullptr;
-    bool differ = false;
     for (const Column& column : columns) {
       const auto entry = column.entries.find(key);
       row.push_back(entry != column.entries.end() ? CellOf(*entry->second, places) : "-");
-      if (entry == column.entries.end()) continue;
-      if (first == nullptr) first = entry->second;
-      differ |= !Agree(*first, *entry->second);
     }
-    if (numbered) row[0] = fmt::format("{} #{}", differ ? '!' : ' ', key);
+    if (numbered) row[0] = fmt::format("{} #{}", disputed.contains(key) ? '!' : ' ', key);
     rows.push_back(std::move(row));
   }
   if (left_out.empty()) return Aligned(rows);

@@ -28,16 +28,19 @@ void SetTempo(const CommunicatorView& view, pb::Communicator& communicator) {
   std::vector<double> rates;
   std::vector<double> shares;
   std::pair<double, int> least(1, -1);
+  bool all_seen = true;
   for (const auto& [rank, member] : view.members) {
     if (!member->running()) continue;
     rates.push_back(WithinBounds(member->data->calls_per_s(), 1e9));
     shares.push_back(WithinBounds(member->data->waiting_share(), 1));
+    all_seen &= member->data->waiting_share() >= 0;
     least = std::min(least, {shares.back(), member->rank->number});
   }
   const double rate = rates.empty() ? 0 : UpperMedian(std::move(rates));
   if (rate == 0) return;
   pb::Tempo& tempo = *communicator.mutable_tempo();
   tempo.set_calls_per_s(rate);
+  if (!all_seen) return tempo.set_lateness(-1);
   const double lateness = UpperMedian(std::move(shares)) - least.first;
   if (lateness < kLeastLateness) return;
   tempo.set_slowest(least.second);
@@ -87,6 +90,7 @@ void CompleteAnswer(const Job& job, const pb::Query& query, pb::Report& report) 
       SetTempo(view, *report.mutable_communicators(view.number));
     }
   }
+  if (!HasUnresolved(report)) SetTracks(job, {}, 0, report);
   if (query.calls() == 0 && !query.stacks()) return;
   const std::vector<const MemberView*> members = MembersAskedFor(job, query);
   if (query.calls() > 0) SetTracks(job, members, CallsAskedFor(query), report);

@@ -7,7 +7,6 @@
 #include "diagnosis/divergence.h"
 #include "diagnosis/nonfinite.h"
 #include "model/findings.h"
-#include "watcher/answer.h"
 #include "watcher/bulletin.h"
 
 namespace hangsight {
@@ -21,21 +20,6 @@ constexpr int kFocusBudget = 1 << 19;
 
 // In one pull from a crowd, since each goes to every node.
 constexpr size_t kMostSuspectChannels = 64;
-
-bool Concerns(const pb::Query& query, const Job& job) {
-  const auto there = [&](const RankView& rank) { return rank.node->id() == query.node(); };
-  return query.node() == 0 || std::any_of(job.ranks().begin(), job.ranks().end(), there);
-}
-
-bool HasRankOn(const pb::Report& report, uint64_t node) {
-  return std::any_of(report.ranks().begin(), report.ranks().end(),
-                     [node](const pb::Rank& rank) { return rank.node() == node; });
-}
-
-bool AnyoneAlive(const pb::Report& report) {
-  return std::any_of(report.ranks().begin(), report.ranks().end(),
-                     [](const pb::Rank& rank) { return !rank.has_departure(); });
-}
 
 bool ComparesSettings(const pb::Finding& finding) {
   return finding.kind() == pb::Finding::TRANSPORT || finding.kind() == pb::Finding::INIT;
@@ -78,7 +62,9 @@ void Leader::OnMessage(LinkId link, const pb::Message& message, Instant now) {
     queries_.emplace_back(link, message.query());
     suspicion_.Hurry();
   }
-  if (message.has_pull_reply() && round_) OnReply(link, message.pull_reply(), now);
+  if (!message.has_pull_reply()) return;
+  answerer_.OnReply(link, message.pull_reply());
+  if (round_) OnReply(link, message.pull_reply(), now);
 }
 
 // The launcher may be about to end the job.
@@ -93,6 +79,7 @@ void Leader::OnNewWill(const pb::Node& will) {
 void Leader::OnFollowerLost(LinkId link, Instant now) {
   followers_.erase(link);
   suspicion_.OnNodeLost(link);
+  answerer_.OnLost(link);
   if (!round_) return;
   if (round_->inquiry) {
     round_->inquiry->OnLost(link);
@@ -103,6 +90,7 @@ void Leader::OnFollowerLost(LinkId link, Instant now) {
 }
 
 void Leader::Tick(const std::vector<LinkId>& successors, Instant now) {
+  answerer_.Tick(now);
   // After a long diagnosis `now` is stale, and a round begun with it would be overdue at once.
   if (round_ && round_->inquiry) {
     round_->inquiry->Tick(now);
@@ -158,7 +146,8 @@ Suspicion::Interest Leader::interest() const {
 }
 
 bool Leader::busy(Instant now) const {
-  return suspicion_.pending(now) || interest() == Suspicion::Interest::kUrgent || round_ != nullptr;
+  return suspicion_.pending(now) || interest() == Suspicion::Interest::kUrgent ||
+         round_ != nullptr || answerer_.busy();
 }
 
 void Leader::BeginRound(Instant now) {
@@ -241,21 +230,20 @@ void Leader::Examine(Instant now) {
   round.examined_at = now;
   round.jobs = SplitIntoJobs(snapshot);
   round.diagnoses = tracker_.Examine(round.jobs);
-  if (round.crowd || !round.queries.empty()) Inquire();
+  if (round.crowd) Inquire();
   if (!round.inquiry || round.inquiry->done()) EndRound(now);
+}
+
+Inquiry Leader::NewInquiry(Round& round) {
+  std::erase_if(round.sources,
+                [this](const auto& source) { return !followers_.contains(source.second.link); });
+  return {++rounds_, kRoundTime + DigestInterval(followers_.size()), send_};
 }
 
 void Leader::Inquire() {
   Round& round = *round_;
-  std::erase_if(round.sources,
-                [this](const auto& source) { return !followers_.contains(source.second.link); });
-  Inquiry& inquiry =
-      round.inquiry.emplace(++rounds_, kRoundTime + DigestInterval(followers_.size()), send_);
+  Inquiry& inquiry = round.inquiry.emplace(NewInquiry(round));
   for (const Diagnosis& diagnosis : round.diagnoses) {
-    for (const auto& [link, query] : round.queries) {
-      if (Concerns(query, diagnosis.job())) inquiry.Add(diagnosis.job(), query, round.sources);
-    }
-    if (!round.crowd) continue;
     for (const pb::Finding& draft : diagnosis.drafts()) {
       inquiry.Add(diagnosis.job(), draft, tracker_.IsNews(draft), round.sources);
     }
@@ -265,17 +253,17 @@ void Leader::Inquire() {
 }
 
 void Leader::EndRound(Instant now) {
-  const std::unique_ptr<Round> round = std::move(round_);
+  std::unique_ptr<Round> round = std::move(round_);
   suspicion_.RestUntil(now + RestBetweenPulls(followers_.size()));
   bool proof_may_follow = false;
   if (round->inquiry) {
     round->inquiry->AddRepliesToSnapshot();
     for (Diagnosis& diagnosis : round->diagnoses) {
       const auto& drafts = diagnosis.drafts();
-      proof_may_follow |= round->crowd && std::any_of(drafts.begin(), drafts.end(), AwaitsProof);
+      proof_may_follow |= std::any_of(drafts.begin(), drafts.end(), AwaitsProof);
       const bool has_settings =
           round->has_settings || std::none_of(drafts.begin(), drafts.end(), ComparesSettings);
-      if (round->crowd && has_settings && round->inquiry->complete()) diagnosis.set_informed();
+      if (has_settings && round->inquiry->complete()) diagnosis.set_informed();
     }
   }
   // A grace must have ended before the snapshot that is acted on, not during the inquiry.
@@ -284,9 +272,14 @@ void Leader::EndRound(Instant now) {
   const bool sent = SendReports(round->awaited);
   if (sent && proof_may_follow) suspicion_.Hurry();
   if (sent && !round->overtaken) quiet_until_ = now + DigestInterval(followers_.size());
-  for (const auto& [link, query] : round->queries) Answer(link, query, round->jobs);
-  if (!round->awaited.empty()) return suspicion_.Look();
-  for (const auto& job : round->jobs) TellCoverage(*job);
+  if (round->awaited.empty()) {
+    for (const auto& job : round->jobs) TellCoverage(*job);
+  } else {
+    suspicion_.Look();
+  }
+  if (round->queries.empty()) return;
+  Inquiry inquiry = NewInquiry(*round);
+  answerer_.Take(std::move(round), tracker_.histories(), std::move(inquiry));
 }
 
 void Leader::OnTiming(const pb::Timing& timing, Instant now) {
@@ -333,26 +326,6 @@ bool Leader::SendReports(const std::set<LinkId>& silent) {
     }
   }
   return sent;
-}
-
-void Leader::Answer(LinkId link, const pb::Query& query,
-                    const std::vector<std::unique_ptr<Job>>& jobs) {
-  pb::Message message;
-  pb::Answer& answer = *message.mutable_answer();
-  answer.set_id(query.id());
-  // A job that has ended is shown only if no other has taken its place.
-  for (const bool alive : {true, false}) {
-    auto next_job = jobs.begin();
-    for (const History& history : tracker_.histories()) {
-      const Job& job = **next_job++;
-      const pb::Report& report = history.report();
-      if (AnyoneAlive(report) == alive && (query.node() == 0 || HasRankOn(report, query.node()))) {
-        CompleteAnswer(job, query, *answer.add_reports() = report);
-      }
-    }
-    if (!answer.reports().empty()) break;
-  }
-  send_(link, message);
 }
 
 void Leader::TellCoverage(const Job& job) {

@@ -7,9 +7,8 @@
 #include <set>
 
 #include "diagnosis/tracker.h"
-#include "watcher/arena.h"
+#include "watcher/answerer.h"
 #include "watcher/crowd.h"
-#include "watcher/inquiry.h"
 #include "watcher/link_id.h"
 #include "watcher/pauses.h"
 #include "watcher/roster.h"
@@ -54,26 +53,6 @@ class Leader {
     std::string coverage_sent;
   };
 
-  // One snapshot, from its pull to its reports.
-  struct Round {
-    uint64_t number = 0;
-    bool crowd = false;
-    bool has_settings = false;
-    bool overtaken = false;  // A rank has left since it began.
-    Instant started_at{};
-    Instant last_reply_at{};
-    std::set<LinkId> awaited;
-    std::vector<std::pair<LinkId, pb::Query>> queries;
-    std::unique_ptr<Arena> arena = std::make_unique<Arena>(Arena::Use::kSnapshot);
-    pb::Snapshot* snapshot = &arena->Make<pb::Snapshot>();
-    Inquiry::Sources sources;
-    // These come when the replies are in.
-    Instant examined_at{};
-    std::vector<std::unique_ptr<Job>> jobs;
-    std::list<Diagnosis> diagnoses;
-    std::optional<Inquiry> inquiry;
-  };
-
   Suspicion::Interest interest() const;
   void OnNewWill(const pb::Node& will);
   void Brief(const std::vector<LinkId>& successors, Instant now);
@@ -90,13 +69,13 @@ class Leader {
   void Advise(const Job& job, pb::Report& report);
   // Returns whether there was anything to send.
   bool SendReports(const std::set<LinkId>& silent);
-  // The histories must be those of `jobs`, in order.
-  void Answer(LinkId link, const pb::Query& query, const std::vector<std::unique_ptr<Job>>& jobs);
+  Inquiry NewInquiry(Round& round);
   void TellCoverage(const Job& job);
 
   const Send send_;
   const size_t largest_small_group_;
   Tracker tracker_;
+  Answerer answerer_{send_};
   Suspicion suspicion_;
   Stragglers stragglers_;
   Pauses pauses_;

@@ -106,12 +106,28 @@ void Metrics::TryLater(const std::string& problem) {
 
 void Metrics::OnReport(const pb::Report& report) {
   Findings& findings = findings_[report.id()] = {};
+  std::set<uint64_t> here;
+  for (const ProcessLog& log : logs_) here.insert(log.id());
+  for (const pb::Rank& rank : report.ranks())
+    findings.processes.insert(here.extract(rank.process()));
   for (const pb::Finding& finding : report.findings()) {
-    if (finding.resolved()) continue;
-    ++findings.open[std::string(ShownKind(finding))];
-    if (finding.proven()) ++findings.proven;
+    if (!finding.resolved())
+      findings.open[finding.id()] = {std::string(ShownKind(finding)), finding.proven()};
   }
-  for (const pb::Advice& advice : report.advice()) ++findings.open[WordingOf(advice).kind];
+  for (const pb::Advice& advice : report.advice())
+    findings.open[advice.id()] = {WordingOf(advice).kind};
+}
+
+std::map<uint64_t, Metrics::Open> Metrics::OpenFindings() const {
+  std::map<uint64_t, Open> open;
+  for (const ProcessLog& log : logs_) {
+    for (const auto& [report, findings] : findings_) {
+      if (!log.departure() && findings.processes.contains(log.id())) {
+        open.insert(findings.open.begin(), findings.open.end());
+      }
+    }
+  }
+  return open;
 }
 
 std::string Metrics::Page() const {
@@ -135,19 +151,21 @@ std::string Metrics::Page() const {
   }
 
   // Every kind is listed, so that an alert can tell none from no data.
-  Findings all{{{"diverged", 0}, {"straggler", 0}, {"pause", 0}, {"nonfinite", 0}}};
+  std::map<std::string, int> by_kind = {
+      {"diverged", 0}, {"straggler", 0}, {"pause", 0}, {"nonfinite", 0}};
   for (int kind = 0; kind < pb::Finding::Kind_ARRAYSIZE; ++kind) {
-    all.open[std::string(KindName(static_cast<pb::Finding::Kind>(kind)))] = 0;
+    by_kind[std::string(KindName(static_cast<pb::Finding::Kind>(kind)))] = 0;
   }
-  for (const auto& [report, findings] : findings_) {
-    for (const auto& [kind, count] : findings.open) all.open[kind] += count;
-    all.proven += findings.proven;
+  int hangs = 0;
+  for (const auto& [id, finding] : OpenFindings()) {
+    ++by_kind[finding.kind];
+    if (finding.proven) ++hangs;
   }
   Family open("findings", "gauge", "Unresolved findings and advice about the whole job, by kind.");
-  for (const auto& [kind, count] : all.open)
+  for (const auto& [kind, count] : by_kind)
     open.Add(fmt::format("{},kind=\"{}\"", job, kind), count);
   Family proven("proven_hangs", "gauge", "Findings from which the job cannot recover.");
-  proven.Add(job, all.proven);
+  proven.Add(job, hangs);
   return calls.text() + waited.text() + oldest.text() + open.text() + proven.text();
 }
 

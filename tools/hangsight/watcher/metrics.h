@@ -3,6 +3,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <set>
 
 #include "model/report.pb.h"
 #include "net/loop.h"
@@ -21,13 +22,20 @@ class Metrics {
   void OnReport(const pb::Report& report);
 
  private:
+  struct Open {
+    std::string kind;
+    bool proven = false;
+  };
+
   struct Findings {
-    std::map<std::string, int> open;  // By kind.
-    int proven = 0;
+    std::set<uint64_t> processes;   // The job's on this node.
+    std::map<uint64_t, Open> open;  // By id.
   };
 
   void Listen();
   void TryLater(const std::string& problem);
+  // Of the jobs that still run here.
+  std::map<uint64_t, Open> OpenFindings() const;
   std::string Page() const;
 
   Loop& loop_;

@@ -271,6 +271,11 @@ void ProcessLog::Describe(const FocusMap& focus, bool details, pb::Process& proc
 }
 
 void ProcessLog::AddTempo(Instant now, pb::Process& process) const {
+  // Work that cannot be seen counts as waiting.
+  const bool blind = std::any_of(awake_.begin(), awake_.end(), [](const auto& entry) {
+    const MemberLog& member = *entry.second;
+    return member.blind_spots != 0 || (member.last_index > 0 && member.marked == 0);
+  });
   for (pb::Member& member : *process.mutable_members()) {
     const auto log = members_.find(member.serial());
     if (log == members_.end()) continue;
@@ -279,7 +284,8 @@ void ProcessLog::AddTempo(Instant now, pb::Process& process) const {
       if (!IsBarrier(key.first)) rate += lane.CallsPerSecond(kTempoSpan, now);
     }
     member.set_calls_per_s(static_cast<float>(rate));
-    member.set_waiting_share(static_cast<float>(time_.WaitingShareOf(member.device())));
+    member.set_waiting_share(blind ? -1
+                                   : static_cast<float>(time_.WaitingShareOf(member.device())));
   }
 }
 

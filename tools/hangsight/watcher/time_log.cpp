@@ -81,7 +81,10 @@ void TimeLog::OnCall(const MemberLog& member, const journal::Record& call) {
 
 double TimeLog::WaitingShareOf(int device) const {
   const auto rank = ranks_.find(device);
-  return rank != ranks_.end() ? rank->second.waiting_share : 0;
+  // A few looks tell nothing.
+  constexpr double kLeastObserved = 0.3;
+  if (rank == ranks_.end() || rank->second.lately_observed < kLeastObserved) return -1;
+  return rank->second.lately_waiting / rank->second.lately_observed;
 }
 
 TimeLog::HostWaits TimeLog::WaitsOf(const HostLog& host,
@@ -168,7 +171,9 @@ void TimeLog::Look(const std::map<uint32_t, MemberLog>& members, const AwakeMemb
     const bool waiting = state == Doing::kWaiting;
     if (waiting) rank.use.waiting += weight;
     if (waiting) rank.waited += weight;
-    rank.waiting_share += ((waiting ? 1 : 0) - rank.waiting_share) * (weight / (1.0 * kTempoSpan));
+    const double step = weight / (1.0 * kTempoSpan);
+    rank.lately_waiting += ((waiting ? 1 : 0) - rank.lately_waiting) * step;
+    rank.lately_observed += (1 - rank.lately_observed) * step;
     if (state == Doing::kGpuWork) rank.use.on_gpu += weight;
     if (rank.seen_idle && state == Doing::kNothing) rank.idle += elapsed;
     rank.seen_idle = state == Doing::kNothing;

@@ -44,7 +44,9 @@ class TimeLog {
 
     uint64_t calls = 0;
     Duration waited{};  // In all.
-    double waiting_share = 0;
+    // Averages that begin at zero, and whose ratio is the share of the recent time in NCCL.
+    double lately_waiting = 0;
+    double lately_observed = 0;
 
     journal::Record last_call;
     Duration idle{};  // Since then.
@@ -58,7 +60,7 @@ class TimeLog {
   void Look(const std::map<uint32_t, MemberLog>& members, const AwakeMembers& awake,
             const HostLog& host, Instant now);
 
-  // Of the recent past.
+  // Of the recent past. Negative if too little of that has been seen.
   double WaitingShareOf(int device) const;
 
   // By device.

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "watcher/arena.h"
+#include "watcher/inquiry.h"
+
+namespace hangsight {
+
+// One snapshot, from its pull to its reports.
+struct Round {
+  uint64_t number = 0;
+  bool crowd = false;
+  bool has_settings = false;
+  bool overtaken = false;  // A rank has left since it began.
+  Instant started_at{};
+  Instant last_reply_at{};
+  std::set<LinkId> awaited;
+  std::vector<std::pair<LinkId, pb::Query>> queries;
+  std::unique_ptr<Arena> arena = std::make_unique<Arena>(Arena::Use::kSnapshot);
+  pb::Snapshot* snapshot = &arena->Make<pb::Snapshot>();
+  Inquiry::Sources sources;
+  // These come when the replies are in.
+  Instant examined_at{};
+  std::vector<std::unique_ptr<Job>> jobs;
+  std::list<Diagnosis> diagnoses;
+  std::optional<Inquiry> inquiry;
+};
+
+}  // namespace hangsight
