@@ -1,0 +1,130 @@
+// Phrases, as the text report has them, and sets of ranks, which are sorted arrays.
+
+const SIGNALS = {
+  1: "SIGHUP",
+  2: "SIGINT",
+  3: "SIGQUIT",
+  4: "SIGILL",
+  6: "SIGABRT",
+  7: "SIGBUS",
+  8: "SIGFPE",
+  9: "SIGKILL",
+  11: "SIGSEGV",
+  13: "SIGPIPE",
+  15: "SIGTERM",
+};
+
+function union(...sets) {
+  return [...new Set(sets.flat(2))].sort((a, b) => a - b);
+}
+
+function without(ranks, others) {
+  const excluded = new Set(others);
+  return ranks.filter((rank) => !excluded.has(rank));
+}
+
+function overlap(ranks, others) {
+  return without(ranks, others).length < ranks.length;
+}
+
+// The items with equal keys, in order of first appearance.
+function alike(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return [...groups.values()];
+}
+
+function grouped(number) {
+  return number.toLocaleString("en-US");
+}
+
+function counted(count, noun) {
+  return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function capitalised(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+function ranges(ranks, longEnough = 32) {
+  let text = "";
+  for (let at = 0; at < ranks.length; ) {
+    if (text.length >= longEnough) return `${text} and ${grouped(ranks.length - at)} more`;
+    const first = ranks[at];
+    const stride = ranks[at + 1] - first;
+    let count = 1;
+    while (ranks[at + count] === first + count * stride) count++;
+    if (stride > 1 && count < 6) count = 1;
+    const last = ranks[at + count - 1];
+    text += `${text && ","}${first}`;
+    if (count > 1) text += stride === 1 ? `-${last}` : `,${first + stride},...,${last}`;
+    at += count;
+  }
+  return text;
+}
+
+function ranksPhrase(ranks, longEnough) {
+  return `${ranks.length === 1 ? "rank" : "ranks"} ${ranges(ranks, longEnough)}`;
+}
+
+function timeSpan(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function byteSize(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 5);
+  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${" KMGTP"[power]}iB` : `${bytes} B`;
+}
+
+function percent(share) {
+  return `${Math.round(share * 100)}%`;
+}
+
+function argumentsOf(call) {
+  const parts = [
+    "count" in call && `${call.count} × ${call.dtype}`,
+    call.reduction,
+    "root" in call && `root ${call.root}`,
+  ];
+  return parts.filter(Boolean).join(" ");
+}
+
+function callPhrase(call) {
+  return el("code", el("b", call.op), " ", argumentsOf(call));
+}
+
+function howItLeft(rank) {
+  if (rank.out_of_memory) return "killed for lack of memory";
+  if (rank.signal !== null) return `killed by ${SIGNALS[rank.signal] ?? `signal ${rank.signal}`}`;
+  return rank.exit_status === null ? "died" : `exited with status ${rank.exit_status}`;
+}
+
+function communicatorPhrase(job, number) {
+  const name = job.communicators.find((one) => one.communicator === number)?.name;
+  return `communicator ${number}${name ? ` "${name}"` : ""}`;
+}
+
+// The ranks that did the same in a finding's operation, with their call or null.
+function groupsOf(finding) {
+  return finding.groups.map((ranks, index) => ({ ranks, call: finding.calls[index] }));
+}
+
+// The same, but for a divergence where it began.
+function sidesOf(finding) {
+  const { usual, odd } = finding.divergence ?? {};
+  return usual?.call ? [usual, odd] : groupsOf(finding);
+}
+
+function culpritsOf(finding) {
+  return union(finding.culprits, finding.likewise?.culprits ?? []);
+}
+
+function missingCall(finding) {
+  return finding.seq_is_exact ? "not called" : "call no longer known";
+}

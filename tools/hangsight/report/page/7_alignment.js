@@ -1,0 +1,80 @@
+// Lines up the recent calls of several ranks on one communicator.
+
+function isTransfer(op) {
+  return op === "send" || op === "recv";
+}
+
+function hasOwnCount(op) {
+  return ["init", "split", "window_register", "suspend", "resume"].includes(op);
+}
+
+// Calls pair up if they have the same `seq` in the same channel.
+function channelOf(op, sender, receiver) {
+  if (isTransfer(op)) return `${sender}>${receiver}`;
+  return hasOwnCount(op) ? op : "collective";
+}
+
+// Ranks whose calls are the same, and as far along, share a column. Culprits come first.
+function callColumns(histories, finding) {
+  const culprits = new Set(finding?.culprits);
+  const odd = new Set(finding?.divergence?.odd.ranks);
+  const keyOf = ({ rank, calls }) =>
+    JSON.stringify([
+      culprits.has(rank),
+      odd.has(rank),
+      calls.map((call) => [callKey({ call }), call.seq, call.state, call.peer]),
+      calls.some((call) => isTransfer(call.op)) && rank,
+    ]);
+  const column = (members) => {
+    const { rank, calls } = members[0];
+    const channel = ({ op, peer }) =>
+      op === "send" ? channelOf(op, rank, peer) : channelOf(op, peer, rank);
+    return {
+      ranks: union(members.map((member) => member.rank)),
+      calls: calls.map((call) => ({ ...call, channel: channel(call) })),
+      blamed: culprits.has(rank),
+      odd: odd.has(rank),
+    };
+  };
+  return alike(histories, keyOf)
+    .map(column)
+    .sort((a, b) => b.blamed - a.blamed || a.ranks[0] - b.ranks[0]);
+}
+
+// The side that made fewer calls moves down, to leave a gap where the other made more.
+function isShifted(column, shift) {
+  return shift !== null && column.odd === (shift.how === "skipped");
+}
+
+// Merges the columns into rows of `channel`, `place` and a call or null for each column. No
+// column's order changes, so calls that cross, as in a deadlock, get rows of their own.
+function alignedRows(columns, shift) {
+  const queues = columns.map((column) =>
+    column.calls.map((call) => {
+      const moves = call.channel === "collective" && isShifted(column, shift);
+      const place = call.seq + (moves && call.seq >= shift.seq ? shift.calls : 0);
+      return { call, place, key: `${call.channel} ${place}` };
+    }),
+  );
+  // How many queues have each key behind their head.
+  const buried = new Map();
+  const bury = (entry, change) => buried.set(entry.key, (buried.get(entry.key) ?? 0) + change);
+  for (const entry of queues.flatMap((queue) => queue.slice(1))) bury(entry, 1);
+  const earlier = (a, b) => {
+    const sameChannel = a.call.channel === b.call.channel;
+    return (sameChannel ? b.place < a.place : b.call.made_s < a.call.made_s) ? b : a;
+  };
+  const rows = [];
+  while (queues.some((queue) => queue.length > 0)) {
+    const heads = queues.flatMap((queue) => queue.slice(0, 1));
+    const free = heads.filter((head) => !buried.get(head.key));
+    const next = (free.length > 0 ? free : heads).reduce(earlier);
+    const calls = queues.map((queue) => {
+      if (queue[0]?.key !== next.key) return null;
+      if (queue.length > 1) bury(queue[1], -1);
+      return queue.shift().call;
+    });
+    rows.push({ channel: next.call.channel, place: next.place, calls });
+  }
+  return rows;
+}
