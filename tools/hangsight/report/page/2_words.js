@@ -71,6 +71,21 @@ function ranksPhrase(ranks, longEnough) {
   return `${ranks.length === 1 ? "rank" : "ranks"} ${ranges(ranks, longEnough)}`;
 }
 
+function isRagged(ranks) {
+  return ranges(ranks, 20).endsWith("more");
+}
+
+// For tight places, where the start of a ragged set would say little.
+function briefRanks(ranks) {
+  if (!isRagged(ranks)) return ranksPhrase(ranks);
+  return `${grouped(ranks.length)} of ranks ${ranks[0]}-${ranks.at(-1)}`;
+}
+
+// Goes after that, unless the number is plain to see.
+function countOf(ranks) {
+  return ranks.length > 8 && !isRagged(ranks) && ` (${grouped(ranks.length)})`;
+}
+
 function timeSpan(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;

@@ -95,10 +95,10 @@ function findingFacts(job, finding) {
   ]);
 }
 
-function sidesTable(finding) {
+function sidesTable(job, finding) {
   const sides = finding.cycle.length > 0 ? finding.cycle : sidesOf(finding);
   if (!sides.some((side) => side.call)) return null;
-  const stateOf = statesOf(finding);
+  const stateOf = statesOf(job, finding);
   const heading = finding.pause ? "Call after the pause" : "Call";
   return table(["Ranks", heading, "Place"], sides, 6, ({ ranks, call }) => [
     [mark(stateOf(ranks)), " ", ranges(ranks)],
@@ -138,6 +138,7 @@ function actionNotes(job) {
 
 function findingNotes(job, finding) {
   const { error, resolved } = finding;
+  const explained = finding.reasons.some((reason) => reason.cause);
   const difference = ({ ranks, name, value }) => [
     capitalised(ranksPhrase(ranks, 8)),
     el("code", `${name}: ${value}`),
@@ -148,7 +149,7 @@ function findingNotes(job, finding) {
     error && ["First error", `On rank ${error.rank}: ${error.text} (result ${error.result})`],
     ...finding.reasons.flatMap(failuresOf),
     ...finding.differences.map(difference),
-    ["What to try", !resolved && NEXT_STEPS[finding.kind]],
+    ["What to try", !resolved && !explained && NEXT_STEPS[finding.kind]],
   ]);
 }
 
@@ -173,7 +174,7 @@ function verdictView(job, finding) {
     el("h1", capitalised(headline)),
     rest.length > 0 && el("p.outcome", rest.join(" ")),
     findingFacts(job, finding),
-    sidesTable(finding),
+    sidesTable(job, finding),
     findingNotes(job, finding),
   );
 }

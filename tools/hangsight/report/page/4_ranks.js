@@ -10,8 +10,8 @@ const STATES = {
   culprit: ["✕", "at fault"],
   awaited: ["!", "keeps others waiting"],
   source: ["!", "fed NaN or Inf"],
-  sideB: ["B", "made one call"],
-  sideA: ["A", "made the other call"],
+  sideA: ["A", "made one call"],
+  sideB: ["B", "made the other call"],
   victim: ["†", "left as a victim"],
   carrier: ["→", "passed it on"],
   waiting: ["=", "waiting"],
@@ -57,9 +57,9 @@ function rolesIn(finding) {
 }
 
 // Gives a function from some ranks to the state that stands for them.
-function statesOf(finding) {
-  const roles = rolesIn(finding);
-  return (ranks) => mostTelling(ranks.map((rank) => roles.get(rank)));
+function statesOf(job, finding) {
+  const states = new Map(ranksWithStates(job, finding).map(({ rank, state }) => [rank, state]));
+  return (ranks) => mostTelling(ranks.map((rank) => states.get(rank)));
 }
 
 // Every rank that the report knows or the finding names, with its `state`.
@@ -94,8 +94,7 @@ function legend(ranks) {
   const entry = (members) => {
     const { state } = members[0];
     const numbers = members.map((rank) => rank.rank);
-    const count = numbers.length > 8 && ` (${grouped(numbers.length)})`;
-    const who = el("span.dim", ranges(numbers, 24), count);
+    const who = el("span.dim", briefRanks(numbers), countOf(numbers));
     return el("span", mark(state), " ", el("b", capitalised(STATES[state][1])), " ", who);
   };
   const place = (members) => STATE_ORDER.indexOf(members[0].state);

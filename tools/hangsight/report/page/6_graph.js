@@ -3,6 +3,7 @@
 const BOX_HEIGHT = 92;
 const BOX_GAP = 52;
 const GRAPH_WIDTH = 1080;
+const PAGE_MARGINS = 104;
 
 function waitPlace({ call, communicator, seq }) {
   if (communicator === null) return "several communicators";
@@ -15,14 +16,14 @@ function waitBox(node, state, box) {
     const one = el(spec, parts);
     return titled(one, one.textContent);
   };
-  const count = ranks.length > 8 && el("span.dim", ` (${grouped(ranks.length)})`);
-  const name = el("b", node.title ?? capitalised(ranksPhrase(ranks, 12)));
+  const count = el("span.dim", countOf(ranks));
+  const name = el("b", node.title ?? capitalised(briefRanks(ranks)));
   const view = el(
     "div.box",
     line("div", ranks.length > 0 && [mark(state), " "], name, count),
     line("div", call ? callPhrase(call) : node.remark),
     call && line("div.dim", call.site && `${call.site} · `, waitPlace(node)),
-    awaited.length > 0 && line("div.dim", `waiting for ${ranksPhrase(awaited, 16)}`),
+    awaited.length > 0 && line("div.dim", `waiting for ${briefRanks(awaited)}`),
   );
   view.dataset.state = state;
   for (const side of ["left", "top", "width", "height"]) view.style[side] = `${box[side]}px`;
@@ -50,7 +51,8 @@ function arrowPath(from, to, slot) {
 
 function placeBoxes(columns) {
   const margin = columns[0].length > 2 ? 34 : 0;
-  const width = Math.min(330, (GRAPH_WIDTH - margin + BOX_GAP) / columns.length - BOX_GAP);
+  const room = Math.min(GRAPH_WIDTH, innerWidth - PAGE_MARGINS) - margin;
+  const width = Math.max(220, Math.min(330, (room + BOX_GAP) / columns.length - BOX_GAP));
   // Only the first column has arrows between its own boxes.
   const gap = (index) => (index === 0 ? 34 : 12);
   const heights = columns.map((nodes, at) => nodes.length * (BOX_HEIGHT + gap(at)) - gap(at));
@@ -97,7 +99,7 @@ function graphView(job, finding) {
   const columns = waitColumns(job, finding);
   if (columns.flat().length < 2) return null;
   const { boxes, width, height } = placeBoxes(columns);
-  const stateOf = statesOf(finding);
+  const stateOf = statesOf(job, finding);
   const head = svg(
     "marker",
     { id: "head", viewBox: "0 0 10 10", refX: 9, refY: 5, markerWidth: 6, markerHeight: 6 },
@@ -116,7 +118,7 @@ function graphView(job, finding) {
     finding.resolved ? "Who waited for whom" : "Who waits for whom",
     "Arrows point to what is awaited.",
     el("div.scroll", graph),
-    undrawn.length > 0 && el("p.dim", `Also waiting, and not drawn: ${ranksPhrase(undrawn)}.`),
+    undrawn.length > 0 && el("p.dim", `Also waiting, and not drawn: ${briefRanks(undrawn)}.`),
     folded && fold("Like waits share a box. List them one by one", waitsTable(links)),
   );
   view.style.flexBasis = `${width}px`;

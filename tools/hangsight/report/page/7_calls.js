@@ -51,9 +51,9 @@ function rowCells(row, columns, finding, shift, own) {
   return columns.map((column, index) => {
     const call = row.calls[index];
     if (gap && !call && isShifted(column, shift)) {
-      return column.odd ? el("td.gap.odd", el("b.remark", "✕ skipped")) : el("td.gap");
+      return column.blamed ? el("td.gap.odd", el("b.remark", "✕ skipped")) : el("td.gap");
     }
-    if (call && gap && column.odd) return callCell(call, "+ added");
+    if (call && gap && column.blamed) return callCell(call, "+ added");
     const suspect = disputed && (column.blamed || finding.culprits.length === 0);
     if (call) return callCell(call, suspect && differs(call) && "≠ differs");
     const missing = own && absent.some((group) => overlap(column.ranks, group.ranks));
@@ -85,13 +85,13 @@ function columnHeading(column, columns, finding, stateOf) {
   const sample = side && without(side.ranks, shown).length > 0;
   return el(
     "th",
-    finding && [mark(stateOf(column.ranks)), " "],
+    [mark(stateOf(column.ranks)), " "],
     capitalised(ranksPhrase(column.ranks, 16)),
     sample && el("span.dim", ` from a group of ${grouped(side.ranks.length)}`),
   );
 }
 
-function callsTable(histories, finding, shift) {
+function callsTable(histories, finding, stateOf, shift) {
   const columns = callColumns(histories, finding);
   const rows = alignedRows(columns, shift);
   const focus = focusOf(finding, histories[0].communicator);
@@ -112,21 +112,20 @@ function callsTable(histories, finding, shift) {
     const cells = rowCells(row, columns, finding, shift, point?.own);
     return el(pointed ? "tr.focus" : "tr", sign, cells);
   };
-  const stateOf = finding && statesOf(finding);
   const headings = columns.map((column) => columnHeading(column, columns, finding, stateOf));
   const body = el("tbody", foldedRows(rows, wanted, columns.length + 1, draw));
   return el("table.calls", el("thead", el("tr", el("th"), headings)), body);
 }
 
-function communicatorCalls(histories, finding) {
+function communicatorCalls(histories, finding, stateOf) {
   const { how, calls } = finding?.divergence ?? {};
   const here = finding?.communicator === histories[0].communicator;
   const views = [["As NCCL pairs them", null]];
   if (here && calls && how !== "branched") {
-    views.unshift(["As the program meant them", { how, calls, seq: finding.seq }]);
+    views.unshift(["By place in the program", { how, calls, seq: finding.seq }]);
   }
   const holder = el("div.scroll");
-  const show = ([, shift]) => fill(holder, callsTable(histories, finding, shift));
+  const show = ([, shift]) => fill(holder, callsTable(histories, finding, stateOf, shift));
   return [choices("div.row.tabs", views, ([name]) => name, show), holder];
 }
 
@@ -150,7 +149,7 @@ function callsView(job, finding) {
   );
   const name = ([first]) => capitalised(communicatorPhrase(job, first.communicator));
   const holder = el("div");
-  const show = (group) => fill(holder, communicatorCalls(group, finding));
+  const show = (group) => fill(holder, communicatorCalls(group, finding, statesOf(job, finding)));
   const options = groups.map((group) => el("option", name(group)));
   const picker = attributed(el("select", options), { "aria-label": "Communicator" });
   picker.onchange = () => show(groups[picker.selectedIndex]);

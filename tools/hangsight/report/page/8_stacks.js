@@ -54,8 +54,7 @@ function threadView(threads) {
 
 function stackCard(ranks, state, about, ...children) {
   const name = el("b", capitalised(ranksPhrase(ranks)));
-  const count = ranks.length > 8 && ` (${grouped(ranks.length)})`;
-  const heading = el("p", state && [mark(state), " "], name, el("span.dim", count, about));
+  const heading = el("p", mark(state), " ", name, el("span.dim", countOf(ranks), about));
   return el("div.card", heading, children);
 }
 
@@ -64,7 +63,7 @@ function threadsCard({ ranks, threads, unavailable }, stateOf) {
     JSON.stringify([main, activity, [...python, ...native].map(frameKey)]);
   const groups = alike(threads, keyOf).sort((a, b) => b[0].main - a[0].main);
   const lacking = unavailable && el("p.dim", `Not read: ${unavailable}`);
-  return stackCard(ranks, stateOf?.(ranks), "", groups.map(threadView), lacking);
+  return stackCard(ranks, stateOf(ranks), "", groups.map(threadView), lacking);
 }
 
 // Where the finding's calls were made.
@@ -86,7 +85,7 @@ function originCards(finding, stateOf) {
 }
 
 function stacksView(job, finding) {
-  const stateOf = finding && statesOf(finding);
+  const stateOf = statesOf(job, finding);
   const told = union((finding?.stacks ?? []).map((stacks) => stacks.ranks));
   const further = job.stacks.filter(
     (stacks) => finding?.resolved || finding?.pause || without(stacks.ranks, told).length > 0,
