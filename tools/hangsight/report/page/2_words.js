@@ -139,7 +139,3 @@ function sidesOf(finding) {
 function culpritsOf(finding) {
   return union(finding.culprits, finding.likewise?.culprits ?? []);
 }
-
-function missingCall(finding) {
-  return finding.seq_is_exact ? "not called" : "call no longer known";
-}

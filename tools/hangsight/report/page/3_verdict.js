@@ -96,13 +96,14 @@ function findingFacts(job, finding) {
 }
 
 function sidesTable(job, finding) {
-  const sides = finding.cycle.length > 0 ? finding.cycle : sidesOf(finding);
+  const sides =
+    finding.cycle.length > 0 ? alike(finding.cycle, callKey).map(merged) : sidesOf(finding);
   if (!sides.some((side) => side.call)) return null;
   const stateOf = statesOf(job, finding);
   const heading = finding.pause ? "Call after the pause" : "Call";
   return table(["Ranks", heading, "Place"], sides, 6, ({ ranks, call }) => [
     [mark(stateOf(ranks)), " ", ranges(ranks)],
-    call ? callPhrase(call) : el("i", missingCall(finding)),
+    call ? callPhrase(call) : el("i", finding.seq_is_exact ? "not called" : "call no longer known"),
     el("code", call?.site),
   ]);
 }
@@ -158,7 +159,9 @@ function verdictCard(tone, ...children) {
 }
 
 function verdictView(job, finding) {
-  const [headline, ...rest] = finding.summary.split(/(?<=\.) (?=Ranks? \d|The job |There |That )/);
+  const [headline, ...rest] = finding.summary.split(
+    /(?<=\.) (?=Ranks? \d|The job |The others |There |That )/,
+  );
   const tags = [
     finding.kind,
     finding.proven && "proven: cannot recover",

@@ -33,10 +33,12 @@ function ownWaits(job, finding) {
   const everyone = union(finding.groups);
   const callers = groups.filter((group) => group.call);
   if (kind === "mismatch") {
-    const roots = (callers.length > 0 ? callers : groups).map((group) => ({
+    const sides = (callers.length > 0 ? callers : groups).map((group) => ({
       ...group,
       awaited: overlap(group.ranks, finding.waiting) ? without(everyone, group.ranks) : [],
     }));
+    // Every side waits for every other, which two boxes show as well as many.
+    const roots = shortened(sides, 2);
     // A finding that stands for many has further culprits, in calls of their own.
     const others = without(culpritsOf(finding), everyone);
     if (others.length > 0) roots.push({ ranks: others, awaited: [], remark: "have like faults" });
@@ -79,9 +81,9 @@ function merged(nodes) {
   };
 }
 
-function shortened(column) {
-  if (column.length <= MOST_IN_COLUMN) return column;
-  return [...column.slice(0, MOST_IN_COLUMN - 1), merged(column.slice(MOST_IN_COLUMN - 1))];
+function shortened(column, most = MOST_IN_COLUMN) {
+  if (column.length <= most) return column;
+  return [...column.slice(0, most - 1), merged(column.slice(most - 1))];
 }
 
 function waitsFor(node, other) {

@@ -5,9 +5,9 @@ const BOX_GAP = 52;
 const GRAPH_WIDTH = 1080;
 const PAGE_MARGINS = 104;
 
-function waitPlace({ call, communicator, seq }) {
-  if (communicator === null) return "several communicators";
-  return `communicator ${communicator}${call.op === "init" ? "" : ` #${seq}`}`;
+function waitPlace({ call, communicator, seq }, noun = "communicator") {
+  if (communicator === null) return `several ${noun}s`;
+  return `${noun} ${communicator}${call.op === "init" ? "" : ` #${seq}`}`;
 }
 
 function waitBox(node, state, box) {
@@ -18,11 +18,12 @@ function waitBox(node, state, box) {
   };
   const count = el("span.dim", countOf(ranks));
   const name = el("b", node.title ?? capitalised(briefRanks(ranks)));
+  const noun = box.width < 300 ? "comm" : "communicator";
   const view = el(
     "div.box",
     line("div", ranks.length > 0 && [mark(state), " "], name, count),
     line("div", call ? callPhrase(call) : node.remark),
-    call && line("div.dim", call.site && `${call.site} · `, waitPlace(node)),
+    call && line("div.dim", call.site && `${call.site} · `, waitPlace(node, noun)),
     awaited.length > 0 && line("div.dim", `waiting for ${briefRanks(awaited)}`),
   );
   view.dataset.state = state;

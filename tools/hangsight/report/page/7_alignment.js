@@ -14,10 +14,13 @@ function channelOf(op, sender, receiver) {
   return hasOwnCount(op) ? op : "collective";
 }
 
-// Ranks whose calls are the same, and as far along, share a column. Culprits come first.
+// Ranks whose calls are the same, and as far along, share a column. Culprits come first,
+// and then the others in the finding's operation.
 function callColumns(histories, finding) {
   const culprits = new Set(finding?.culprits);
   const odd = new Set(finding?.divergence?.odd.ranks);
+  const members = new Set(finding?.groups.flat());
+  const weight = (column) => 2 * column.blamed + column.ranks.some((rank) => members.has(rank));
   const keyOf = ({ rank, calls }) =>
     JSON.stringify([
       culprits.has(rank),
@@ -25,12 +28,12 @@ function callColumns(histories, finding) {
       calls.map((call) => [callKey({ call }), call.seq, call.state, call.peer]),
       calls.some((call) => isTransfer(call.op)) && rank,
     ]);
-  const column = (members) => {
-    const { rank, calls } = members[0];
+  const column = (same) => {
+    const { rank, calls } = same[0];
     const channel = ({ op, peer }) =>
       op === "send" ? channelOf(op, rank, peer) : channelOf(op, peer, rank);
     return {
-      ranks: union(members.map((member) => member.rank)),
+      ranks: union(same.map((history) => history.rank)),
       calls: calls.map((call) => ({ ...call, channel: channel(call) })),
       blamed: culprits.has(rank),
       odd: odd.has(rank),
@@ -38,7 +41,7 @@ function callColumns(histories, finding) {
   };
   return alike(histories, keyOf)
     .map(column)
-    .sort((a, b) => b.blamed - a.blamed || a.ranks[0] - b.ranks[0]);
+    .sort((a, b) => weight(b) - weight(a) || a.ranks[0] - b.ranks[0]);
 }
 
 // The side that made fewer calls moves down, to leave a gap where the other made more.
@@ -48,6 +51,7 @@ function isShifted(column, shift) {
 
 // Merges the columns into rows of `channel`, `place` and a call or null for each column. No
 // column's order changes, so calls that cross, as in a deadlock, get rows of their own.
+// `omitted` counts the collectives just before a row that no column has.
 function alignedRows(columns, shift) {
   const queues = columns.map((column) =>
     column.calls.map((call) => {
@@ -65,6 +69,7 @@ function alignedRows(columns, shift) {
     return (sameChannel ? b.place < a.place : b.call.made_s < a.call.made_s) ? b : a;
   };
   const rows = [];
+  let lastCollective = Infinity;
   while (queues.some((queue) => queue.length > 0)) {
     const heads = queues.flatMap((queue) => queue.slice(0, 1));
     const free = heads.filter((head) => !buried.get(head.key));
@@ -74,7 +79,10 @@ function alignedRows(columns, shift) {
       if (queue.length > 1) bury(queue[1], -1);
       return queue.shift().call;
     });
-    rows.push({ channel: next.call.channel, place: next.place, calls });
+    const { channel } = next.call;
+    const omitted = channel === "collective" ? Math.max(0, next.place - lastCollective - 1) : 0;
+    if (channel === "collective") lastCollective = next.place;
+    rows.push({ channel, place: next.place, calls, omitted });
   }
   return rows;
 }

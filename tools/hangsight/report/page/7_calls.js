@@ -1,5 +1,6 @@
 // The ranks' calls side by side.
 
+const FIRST_COLUMNS = 4;
 const ROWS_BEFORE = 3;
 const ROWS_AFTER = 4;
 const ROWS_AT_END = 8;
@@ -19,27 +20,40 @@ function callCell(call, remark) {
   );
 }
 
-// The operations on this communicator that the finding is about.
+// The operations on this communicator that the finding is about. `own` marks the one that it
+// names, and `awaited` has the ranks that may not have called it.
 function focusOf(finding, communicator) {
-  if (!finding) return [];
-  const links = [...finding.cycle, ...finding.chain]
-    .filter((link) => link.communicator === communicator)
-    .map(({ call: { op }, ranks: [rank], awaited: [peer], seq }) => ({
-      channel: op === "send" ? channelOf(op, rank, peer) : channelOf(op, peer, rank),
-      seq,
-    }));
-  if (finding.communicator !== communicator || finding.failed_first) return links;
+  if (!finding || finding.failed_first) return [];
+  const points = (links) =>
+    links
+      .filter((link) => link.communicator === communicator)
+      .map(({ call: { op }, ranks: [rank], awaited, seq }) => ({
+        channel: op === "send" ? channelOf(op, rank, awaited[0]) : channelOf(op, awaited[0], rank),
+        seq,
+        awaited,
+      }));
+  if (finding.communicator !== communicator) return points([...finding.cycle, ...finding.chain]);
   const op = finding.calls.find(Boolean)?.op;
   const channel = channelOf(op, finding.sender, finding.receiver);
   const { divergence, seq } = finding;
-  if (!divergence) return [{ channel, seq, own: true }, ...links];
-  return [
-    { channel: "collective", seq, own: true },
-    { channel, seq: divergence.symptom_seq },
-  ];
+  if (divergence) {
+    return [
+      { channel: "collective", seq, own: true, awaited: [] },
+      { channel, seq: divergence.symptom_seq, awaited: [] },
+    ];
+  }
+  const awaited = groupsOf(finding).flatMap((group) => (group.call ? [] : group.ranks));
+  return [{ channel, seq, own: true, awaited }, ...points(finding.cycle)];
 }
 
-function rowCells(row, columns, finding, shift, own) {
+// Whether the column's ranks are awaited in that operation, and their calls stop short of it.
+function stopsShort(column, point) {
+  if (!point || !overlap(column.ranks, point.awaited)) return false;
+  const last = column.calls.findLast((call) => call.channel === point.channel);
+  return last ? last.seq < point.seq : point.own;
+}
+
+function rowCells(row, columns, finding, shift, point) {
   const inGap = shift && row.channel === "collective" && row.place >= shift.seq;
   const gap = inGap && row.place < shift.seq + shift.calls;
   // Equal calls from different lines are legal, and so is a send beside its recv.
@@ -47,7 +61,6 @@ function rowCells(row, columns, finding, shift, own) {
   const witnesses = columns.flatMap((column, at) => (column.blamed ? [] : (row.calls[at] ?? [])));
   const differs = (call) => witnesses.some((other) => shape(other) !== shape(call));
   const disputed = ["diverged", "mismatch"].includes(finding?.kind);
-  const absent = own && groupsOf(finding).filter((group) => !group.call);
   return columns.map((column, index) => {
     const call = row.calls[index];
     if (gap && !call && isShifted(column, shift)) {
@@ -56,9 +69,12 @@ function rowCells(row, columns, finding, shift, own) {
     if (call && gap && column.blamed) return callCell(call, "+ added");
     const suspect = disputed && (column.blamed || finding.culprits.length === 0);
     if (call) return callCell(call, suspect && differs(call) && "≠ differs");
-    const missing = own && absent.some((group) => overlap(column.ranks, group.ranks));
-    return missing ? el("td.gap.odd", el("b.remark", `✕ ${missingCall(finding)}`)) : el("td");
+    return stopsShort(column, point) ? el("td.gap.odd", el("b.remark", "✕ not called")) : el("td");
   });
+}
+
+function wideRow(content, width) {
+  return el("tr.folded", attributed(el("td", content), { colspan: width }));
 }
 
 // Draws the rows that are wanted, and a button for each run of the others.
@@ -71,9 +87,9 @@ function foldedRows(rows, wanted, width, draw) {
   });
   return runs.map((run) => {
     if (run.shown || run.rows.length === 1) return run.rows.map(draw);
-    const open = () => line.replaceWith(...run.rows.map(draw));
+    const open = () => line.replaceWith(...run.rows.flatMap(draw));
     const more = button(".more", open, `Show ${run.rows.length} more calls`);
-    const line = el("tr.folded", attributed(el("td", more), { colspan: width }));
+    const line = wideRow(more, width);
     return line;
   });
 }
@@ -86,15 +102,13 @@ function columnHeading(column, columns, finding, stateOf) {
   return el(
     "th",
     [mark(stateOf(column.ranks)), " "],
-    capitalised(ranksPhrase(column.ranks, 16)),
-    sample && el("span.dim", ` from a group of ${grouped(side.ranks.length)}`),
+    capitalised(briefRanks(column.ranks)),
+    sample && el("span.dim", ` (sample of ${grouped(side.ranks.length)})`),
   );
 }
 
-function callsTable(histories, finding, stateOf, shift) {
-  const columns = callColumns(histories, finding);
+function callsTable(columns, focus, finding, stateOf, shift) {
   const rows = alignedRows(columns, shift);
-  const focus = focusOf(finding, histories[0].communicator);
   const pointAt = (row) =>
     focus.find(({ channel, seq, own }) => {
       if (channel !== row.channel) return false;
@@ -109,12 +123,23 @@ function callsTable(histories, finding, stateOf, shift) {
     const point = pointAt(row);
     const pointed = point && (point.own || !finding.divergence);
     const sign = el("th", pointed && titled(el("span", "➜"), "The finding's operation"));
-    const cells = rowCells(row, columns, finding, shift, point?.own);
-    return el(pointed ? "tr.focus" : "tr", sign, cells);
+    const cells = rowCells(row, columns, finding, shift, point);
+    const line = el(pointed ? "tr.focus" : "tr", sign, cells);
+    if (row.omitted === 0) return line;
+    const lacking = el("span.dim", `The report leaves out ${counted(row.omitted, "call")} here.`);
+    return [wideRow(lacking, columns.length + 1), line];
   };
   const headings = columns.map((column) => columnHeading(column, columns, finding, stateOf));
+  for (const heading of headings) heading.style.width = `${100 / columns.length}%`;
   const body = el("tbody", foldedRows(rows, wanted, columns.length + 1, draw));
   return el("table.calls", el("thead", el("tr", el("th"), headings)), body);
+}
+
+// As many as fit, and among them one that is not blamed, to compare with.
+function firstColumns(columns) {
+  if (columns.length <= FIRST_COLUMNS) return columns;
+  const rest = columns.slice(FIRST_COLUMNS - 1);
+  return [...columns.slice(0, FIRST_COLUMNS - 1), rest.find((one) => !one.blamed) ?? rest[0]];
 }
 
 function communicatorCalls(histories, finding, stateOf) {
@@ -125,8 +150,21 @@ function communicatorCalls(histories, finding, stateOf) {
     views.unshift(["By place in the program", { how, calls, seq: finding.seq }]);
   }
   const holder = el("div.scroll");
-  const show = ([, shift]) => fill(holder, callsTable(histories, finding, stateOf, shift));
-  return [choices("div.row.tabs", views, ([name]) => name, show), holder];
+  const all = callColumns(histories, finding);
+  const focus = focusOf(finding, histories[0].communicator);
+  let columns = firstColumns(all);
+  let chosen;
+  const show = (view) => {
+    chosen = view;
+    fill(holder, callsTable(columns, focus, finding, stateOf, view[1]));
+  };
+  const widen = () => {
+    columns = all;
+    more.remove();
+    show(chosen);
+  };
+  const more = columns !== all && button(".more", widen, `Show all ${all.length} columns`);
+  return [choices("div.row.tabs", views, ([name]) => name, show), holder, more];
 }
 
 // For a culprit of which the report has no history, as when it has left.
@@ -148,14 +186,14 @@ function callsView(job, finding) {
     (a, b) => elsewhere(a) - elsewhere(b) || a[0].communicator - b[0].communicator,
   );
   const name = ([first]) => capitalised(communicatorPhrase(job, first.communicator));
-  const holder = el("div");
+  const holder = el("div.stack");
   const show = (group) => fill(holder, communicatorCalls(group, finding, statesOf(job, finding)));
   const options = groups.map((group) => el("option", name(group)));
   const picker = attributed(el("select", options), { "aria-label": "Communicator" });
   picker.onchange = () => show(groups[picker.selectedIndex]);
   show(groups[0]);
   const several = groups.length > 1;
-  const note = "Oldest first. Ranks with the same calls share a column.";
+  const note = "Oldest first, as they stood when last read. Like ranks share a column.";
   const full = several ? note : `${name(groups[0])}. ${note}`;
   return section("calls", "Calls", full, several && picker, holder, last);
 }

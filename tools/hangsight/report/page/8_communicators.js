@@ -47,13 +47,15 @@ function communicatorsView(job, finding) {
     involved.has(communicator) + (communicator === finding?.communicator);
   const sorted = [...job.communicators].sort((a, b) => weight(b) - weight(a));
   const busy = job.communicators.some(ratePhrase);
+  const uneven = job.communicators.some((one) => one.slowest);
   const cells = (one) => [
     [el("b", one.communicator), one.name && ` ${one.name}`],
     grouped(one.size),
     standingsView(one.members),
-    ...(busy ? [ratePhrase(one), one.slowest && slowestPhrase(one.slowest)] : []),
+    ratePhrase(one),
+    one.slowest && slowestPhrase(one.slowest),
   ];
-  const headings = ["Number", "Size", "Progress", ...(busy ? ["Calls a second", "Slowest"] : [])];
+  const headings = ["Number", "Size", "Progress", busy && "Calls a second", uneven && "Slowest"];
   const note = sorted.length > 1 && `${grouped(sorted.length)} in all.`;
   return section("communicators", "Communicators", note, table(headings, sorted, 5, cells));
 }
