@@ -38,12 +38,13 @@ def test_ring_of_receives_and_a_rank_that_waits_for_it(launch):
             with nccl.group():
                 ring.recv((r.rank - 1) % 4)
                 ring.send((r.rank + 1) % 4)
-            ring.recv((r.rank - 1) % 4)
+            ring.recv((r.rank - 1) % 4)  # @first
             ring.send((r.rank + 1) % 4)
             ring.sync()
         r.world.steps(1)
 
     job.await_finding(kind="deadlock", culprits=[0, 1, 2, 3], waiting=[0, 1, 2, 3, 4], proven=True)
+    assert f"in 4 calls, such as a recv at {job.at('first')}." in job.saved_text()
 
 
 @pytest.mark.parametrize("wait", ["stream", "event", "device", "stream order", "event order"])

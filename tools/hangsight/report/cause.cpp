@@ -97,9 +97,11 @@ std::string DeadlockCause(const Finding& finding) {
   const std::string_view ending = finding.resolved() ? "ed" : one ? "s" : "";
   std::string text = fmt::format("{} {}{}{} for {}", Whereabouts(ranks), guessed ? "seem" : "wait",
                                  ending, guessed ? " to wait" : "", one ? "itself" : "each other");
-  if (finding.cycle_size() > 2)
-    return text + fmt::format(" in {} calls, such as {}", finding.cycle_size(), Awaited(finding));
   const Places places(finding);
+  if (finding.cycle_size() > 2) {
+    const pb::Call& call = finding.cycle(0).call();
+    return text + fmt::format(" in {} calls, such as {}{}", finding.cycle_size(), WithArticle(OpOf(call.op())), places.At(call.site()));
+  }
   std::string_view separator = ":";
   for (const pb::Link& link : finding.cycle()) {
     const bool crossed =
