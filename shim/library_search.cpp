@@ -152,6 +152,15 @@ bool LoadedBefore(const void* one, const void* other) {
   return before;
 }
 
+bool ComesAfterAnotherShim() {
+  bool found = false;
+  AnyLibrary([&](const dl_phdr_info& library) {
+    // That version is in exports.map.
+    return IsUs(library) || (found = DefinesVersion(MapOf(library), "HANGSIGHT"));
+  });
+  return found;
+}
+
 bool AnotherLibraryExports(const char* name, const void* known) {
   return AnyLibrary([&](const dl_phdr_info& library) {
     const void* function = ExportOf(MapOf(library), name);

@@ -50,6 +50,9 @@ void* FirstExportAfterUs(const char* name, const char* version);
 // Of the libraries that hold these addresses.
 bool LoadedBefore(const void* one, const void* other);
 
+// Whether another copy of this library was loaded first.
+bool ComesAfterAnotherShim();
+
 bool AnotherLibraryExports(const char* name, const void* known);
 bool AnyLibraryExportsBoth(const char* one, const char* other);
 

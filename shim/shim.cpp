@@ -11,6 +11,7 @@
 #include "shim/host_thread.h"
 #include "shim/launch.h"
 #include "shim/launcher.h"
+#include "shim/library_search.h"
 #include "shim/log.h"
 #include "shim/threads.h"
 
@@ -98,7 +99,8 @@ Shim::Shim(Settings parsed, journal::Journal& memory, const std::string& socket_
 void Shim::Create() {
   std::vector<std::string> environment = SettingEntries(environ);
   auto [settings, problems] = ReadSettings(environment);
-  if (settings.disabled) return;
+  // Two journals of one process would claim each rank twice.
+  if (settings.disabled || ComesAfterAnotherShim()) return;
   for (const std::string& problem : problems) Warn(problem);
   if (!settings.supervisor.empty()) Knock(settings.supervisor);
   RequireSpareDescriptors();

@@ -283,6 +283,16 @@ def test_both_preloads_see_what_they_would_alone(launch, beside, other, route, c
     assert_mismatch_is_found(job)
 
 
+@pytest.mark.not_under("asan", reason="it objects to two definitions of each global")
+@pytest.mark.parametrize("route", ["linked", "handle", "default, global"])
+def test_second_copy_of_the_library_only_forwards(launch, product, tmp_path, route):
+    both = f"{product.library.name}:{shutil.copy(product.library, tmp_path)}"
+    job = launch(size=3, ROUTE=route, LD_PRELOAD=both)(one_good_call_then_a_mismatch)
+    job.await_holding()
+    assert job.output() == ""
+    assert_mismatch_is_found(job)
+
+
 def test_job_runs_beside_a_dlsym_that_goes_straight_to_glibc(launch, beside):
     settings = {"ROUTE": "handle", "OTHER_DLSYM_SKIPS": 1, **beside("libtest_other_dlsym.so")}
     job = launch(size=2, **settings)(one_good_call_then_a_mismatch)
