@@ -57,6 +57,19 @@ def no_sanitizer_report(request, product):
         pytest.fail("\n".join(reports), pytrace=False)
 
 
+@pytest.fixture(scope="session")
+def torch_env(request):
+    path = request.config.getoption("--torch-env")
+    if path is None:
+        pytest.skip("needs PyTorch, which tools/dev test --all installs")
+    return Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def torch_python(torch_env, product):
+    return product.torch_python(torch_env)
+
+
 def installed_python(request, version):
     directory = request.config.getoption("--pythons")
     if directory is None or not (Path(directory) / version / "complete").exists():

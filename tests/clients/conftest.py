@@ -1,21 +1,6 @@
-from pathlib import Path
-
 import pytest
 
 from harness.product import TESTS
-
-
-@pytest.fixture(scope="session")
-def torch_env(request):
-    path = request.config.getoption("--torch-env")
-    if path is None:
-        pytest.skip("needs PyTorch, which tools/dev test --all installs")
-    return Path(path).resolve()
-
-
-@pytest.fixture(scope="session")
-def torch_python(torch_env, product):
-    return product.torch_python(torch_env)
 
 
 @pytest.fixture

@@ -27,8 +27,8 @@ def installed(request):
 
 
 @pytest.fixture(scope="session")
-def torchrun_directory(installed, product):
-    return product.torch_python(installed("--torch-env")).parent
+def torchrun_directory(torch_python):
+    return torch_python.parent
 
 
 @pytest.fixture
