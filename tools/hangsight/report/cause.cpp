@@ -100,7 +100,8 @@ std::string DeadlockCause(const Finding& finding) {
   const Places places(finding);
   if (finding.cycle_size() > 2) {
     const pb::Call& call = finding.cycle(0).call();
-    return text + fmt::format(" in {} calls, such as {}{}", finding.cycle_size(), WithArticle(OpOf(call.op())), places.At(call.site()));
+    return text + fmt::format(" in {} calls, such as {}{}", finding.cycle_size(),
+                              WithArticle(OpOf(call.op())), places.At(call.site()));
   }
   std::string_view separator = ":";
   for (const pb::Link& link : finding.cycle()) {
