@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -108,8 +109,11 @@ def test_python_frames_are_read_while_a_thread_spins_with_the_gil(
         r.world.steps(1)
         never = threading.Lock()
         never.acquire()
-        threading.Thread(target=loader).start()
+        thread = threading.Thread(target=loader)
+        thread.start()
         r.wait("loader")
+        # It needs the GIL to come back from posting.
+        r.mailbox.until(lambda: sys._current_frames()[thread.ident].f_code is loader.__code__)
         spin()
 
     expected = [("BUSY", json.loads(job.wait("main"))), ("IDLE", json.loads(job.wait("loader")))]
