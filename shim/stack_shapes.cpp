@@ -9,7 +9,7 @@
 #include "shim/own_stack.h"
 
 // A shape that does not fit has places between the program's variables.
-#define READS_ANY_STACK [[gnu::no_sanitize("address", "thread")]]
+#define READS_ANY_STACK __attribute__((no_sanitize("address", "thread")))
 
 namespace hangsight::shim {
 namespace {
