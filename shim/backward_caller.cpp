@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "hangsight/system_calls.h"
 #include "shim/library_search.h"
 
 namespace hangsight::shim {
@@ -34,7 +35,7 @@ pthread_key_t MakeKey() {
 }  // namespace
 
 BackwardCaller::BackwardCaller(const PythonRuntime& python)
-    : python_(python), current_pass_(FindPassFunction()), memory_(gettid()) {}
+    : python_(python), current_pass_(FindPassFunction()), memory_(ThisThreadId()) {}
 
 uint64_t BackwardCaller::Key() {
   const int pass = current_pass_ != nullptr ? current_pass_() : -1;

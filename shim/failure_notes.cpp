@@ -1,6 +1,7 @@
 #include "shim/failure_notes.h"
 
 #include "hangsight/python_exceptions.h"
+#include "hangsight/system_calls.h"
 #include "shim/host_thread.h"
 #include "shim/keep_errno.h"
 #include "shim/python_end.h"
@@ -34,7 +35,7 @@ uintptr_t HandledByThisThread(const PythonRuntime& python, uintptr_t thread) {
 bool ExceptionLayoutFits(const PythonRuntime& python) {
   if (!python.readable()) return false;
   const uintptr_t own = python.OwnThread();
-  CheckedMemory memory(gettid());
+  CheckedMemory memory(ThisThreadId());
   return python::ExceptionReader(python.ReaderOf(memory))
       .Fits(own != 0 ? own : python.OldestThread());
 }
@@ -117,7 +118,7 @@ void FailureNotes::BeforeCall(PythonRuntime::Caller caller) {
 uintptr_t FailureNotes::HandledAtTeardown() const {
   const PythonRuntime& python = sites_.python();
   if (const uintptr_t own = python.OwnThread()) return HandledByThisThread(python, own);
-  CheckedMemory memory(gettid());
+  CheckedMemory memory(ThisThreadId());
   return python::ExceptionReader(python.ReaderOf(memory)).Handled(python.OldestThread());
 }
 
@@ -134,7 +135,7 @@ void FailureNotes::OnUncaught(uintptr_t exception) {
 void FailureNotes::Note(uintptr_t exception, bool uncaught) {
   const KeepErrno keep;
   // Any thread can change an exception's arguments and traceback.
-  CheckedMemory memory(gettid());
+  CheckedMemory memory(ThisThreadId());
   const auto read = python::ExceptionReader(sites_.python().ReaderOf(memory)).Read(exception);
   thread_notes.exception = exception;
   if (!read) return;

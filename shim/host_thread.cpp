@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "hangsight/system_calls.h"
+
 namespace hangsight::shim {
 namespace {
 
@@ -40,8 +42,9 @@ void ReleaseAtThreadExit() {
 }
 
 [[gnu::noinline]] void Enlist(journal::Journal& journal) {
-  self = {
-      .journal = &journal, .id = gettid(), .autograd = static_cast<uint8_t>(IsAutogradThread())};
+  self = {.journal = &journal,
+          .id = ThisThreadId(),
+          .autograd = static_cast<uint8_t>(IsAutogradThread())};
   uint32_t position = 0;
   while (position < journal::kThreads && journal.threads[position].taken.exchange(true)) ++position;
   if (position < journal::kThreads) {

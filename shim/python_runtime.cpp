@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "hangsight/system_calls.h"
 #include "shim/import.h"
 
 namespace hangsight::shim {
@@ -99,7 +100,7 @@ bool PythonRuntime::readable() const {
 uintptr_t PythonRuntime::OldestThread() const {
   const uintptr_t interpreter = main_interpreter_();
   if (interpreter == 0) return 0;
-  CheckedMemory memory(gettid());
+  CheckedMemory memory(ThisThreadId());
   const auto reader = ReaderOf(memory);
   uintptr_t thread = newest_thread_(interpreter);
   for (int i = 0; i < kMaxThreads && reader.OlderThread(thread) != 0; ++i) {

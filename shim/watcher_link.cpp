@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "hangsight/listener.h"
+#include "hangsight/system_calls.h"
 #include "shim/log.h"
 
 namespace hangsight::shim {

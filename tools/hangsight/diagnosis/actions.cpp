@@ -106,7 +106,7 @@ void Actions::Announce(const Hang& hang, const pb::Policy& policy) {
 void Actions::Postpone(const Hang& hang, pb::Action::Reason reason, const RankSet& ranks,
                        Duration most) {
   pb::Action action = Draft(pb::Action::POSTPONE, reason, hang.finding, most);
-  action.mutable_ranks()->Assign(ranks.begin(), ranks.end());
+  *action.mutable_ranks() = {ranks.begin(), ranks.end()};
   action.set_speaker(hang.speaker);
   Add(std::move(action), hang.operation);
 }

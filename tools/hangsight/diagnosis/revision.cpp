@@ -128,7 +128,7 @@ void AddVictims(Finding& finding, const RankSet& victims) {
   for (const int culprit : CulpritsOf(finding)) {
     if (!waiting.contains(culprit)) all.erase(culprit);
   }
-  finding.mutable_victims()->Assign(all.begin(), all.end());
+  *finding.mutable_victims() = {all.begin(), all.end()};
 }
 
 void Refresh(Finding& known, Finding fresh) {

@@ -52,7 +52,7 @@ bool HasLeft(const ProcessLog& log, const MemberLog& member) {
 
 template <typename Range>
 void SetKeys(pb::Keys& keys, const Range& range) {
-  keys.mutable_communicators()->Assign(range.begin(), range.end());
+  *keys.mutable_communicators() = {range.begin(), range.end()};
 }
 
 std::vector<uint64_t> Without(const std::vector<uint64_t>& all, const std::vector<uint64_t>& some) {

@@ -343,7 +343,7 @@ void Leader::TellCoverage(const Job& job) {
     told.set_size(coverage->size);
     told.set_nodes(coverage->nodes);
     told.set_speak(coverage->recent && follower.node == coverage->speaker);
-    told.mutable_processes()->Assign(processes->second.begin(), processes->second.end());
+    *told.mutable_processes() = {processes->second.begin(), processes->second.end()};
     const std::string before = std::exchange(follower.coverage_sent, told.SerializeAsString());
     if (!IsCrowd(followers_.size()) || before != follower.coverage_sent) send_(link, message);
   }

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "hangsight/system_calls.h"
 #include "stacks/procfs.h"
 
 namespace hangsight {
