@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+include(cmake/Portable.cmake)
 project(hangsight VERSION 0.1.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build fakegpu, the examples, tests and benchmarks" ON)
@@ -25,6 +26,13 @@ include(cmake/Sanitizers.cmake)
 include(GNUInstallDirs)
 
 find_package(spdlog REQUIRED)
+# Only spdlog's headers and flags: its own header-only target still links the shared fmt.
+add_library(spdlog_headers INTERFACE)
+target_include_directories(spdlog_headers SYSTEM INTERFACE
+  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(spdlog_headers INTERFACE FMT_HEADER_ONLY
+  $<FILTER:$<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_COMPILE_DEFINITIONS>,EXCLUDE,SHARED>)
+
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # What the shim and the executable share.
@@ -34,12 +42,22 @@ target_include_directories(hangsight_shared SYSTEM INTERFACE ${XXHASH_INCLUDE_DI
 
 add_subdirectory(shim)
 add_subdirectory(tools/hangsight)
+install(TARGETS hangsight hangsight_shim)
 # Optimising instrumented code is slow, and pays only in the watcher's libraries.
 if(HANGSIGHT_SANITIZER)
   target_compile_options(hangsight_shim PRIVATE -O0)
   target_compile_options(hangsight PRIVATE -O0)
   # NCCL's enums are C's, and the shim must pass on values that are newer than its header.
   target_compile_options(hangsight_shim PRIVATE -fno-strict-enums -fno-sanitize=enum)
+endif()
+
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/hangsight)
+install(DIRECTORY examples/clusters DESTINATION ${CMAKE_INSTALL_DATADIR}/hangsight
+  USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+install(FILES examples/prometheus_rules.yml docs/report.schema.json
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/hangsight)
+if(HANGSIGHT_PORTABLE)
+  install_bundled_libraries()
 endif()
 
 if(BUILD_TESTING)

@@ -21,6 +21,7 @@ add_library(hangsight_shim SHARED
   input_sampler.cpp
   launch.cpp
   launcher.cpp
+  library_directory.cpp
   library_search.cpp
   loader_use.cpp
   log.cpp
@@ -60,17 +61,9 @@ set_property(TARGET hangsight_shim APPEND PROPERTY LINK_DEPENDS
 target_compile_options(hangsight_shim PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(hangsight_shim PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(hangsight_shim SYSTEM PRIVATE ${LIBUNWIND_INCLUDE_DIR})
-target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers Threads::Threads
-  ${CMAKE_DL_LIBS})
-
-# Only spdlog's headers and flags: Debian's header-only target still links the shared fmt.
-target_include_directories(hangsight_shim SYSTEM PRIVATE
-  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(hangsight_shim PRIVATE FMT_HEADER_ONLY
-  $<FILTER:$<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_COMPILE_DEFINITIONS>,EXCLUDE,SHARED>)
+target_link_libraries(hangsight_shim PRIVATE hangsight_shared nvidia_headers spdlog_headers
+  Threads::Threads ${CMAKE_DL_LIBS})
 
 file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(watcher_spawn.cpp PROPERTIES
   COMPILE_DEFINITIONS INSTALLED_BIN_FROM_LIB="${bin_from_lib}")
-
-install(TARGETS hangsight_shim)

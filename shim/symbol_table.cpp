@@ -7,6 +7,12 @@
 namespace hangsight::shim {
 namespace {
 
+#if defined(__aarch64__)
+constexpr uint32_t kJumpSlot = R_AARCH64_JUMP_SLOT, kGlobalData = R_AARCH64_GLOB_DAT;
+#else
+constexpr uint32_t kJumpSlot = R_X86_64_JUMP_SLOT, kGlobalData = R_X86_64_GLOB_DAT;
+#endif
+
 BEFORE_SANITIZERS bool Equal(const char* one, const char* other) {
   return StartsWith(one, other) && StartsWith(other, one);
 }
@@ -91,7 +97,7 @@ void** ImportOf(const link_map& library, const char* name) {
     if (relocations == nullptr || bytes == nullptr) continue;
     for (const auto& relocation : std::span(relocations, bytes->d_un.d_val / sizeof *relocations)) {
       const auto type = ELF64_R_TYPE(relocation.r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+      if (type != kJumpSlot && type != kGlobalData) continue;
       const auto& symbol = Table<ElfW(Sym)>(library, DT_SYMTAB)[ELF64_R_SYM(relocation.r_info)];
       if (Equal(Table<char>(library, DT_STRTAB) + symbol.st_name, name)) {
         return reinterpret_cast<void**>(library.l_addr + relocation.r_offset);

@@ -11,7 +11,8 @@ namespace hangsight::shim {
 // The function that this library itself exports under that name, or null.
 void* ExportOf(const link_map& library, const char* name);
 
-// Where the library keeps the address of a function that it imports, or null. Only for x86-64.
+// Where the library keeps the address of a function that it imports, or null. For x86-64 and
+// aarch64.
 void** ImportOf(const link_map& library, const char* name);
 
 bool HasSoname(const link_map& library, const char* name);

@@ -10,7 +10,9 @@
 #include <libunwind.h>
 
 #include "hangsight/memory.h"
+#include "hangsight/system_calls.h"
 #include "shim/child_in_our_memory.h"
+#include "shim/library_directory.h"
 #include "shim/own_stack.h"
 #include "shim/threads.h"
 
@@ -24,6 +26,8 @@ namespace hangsight::shim {
 namespace {
 
 constexpr const char* kLibrary = "libunwind.so.8";
+// Under a name of its own, so that a host that loads its libunwind later does not get this one.
+constexpr const char* kBundledLibrary = "/hangsight/libhangsight-unwind.so";
 
 // As DWARF numbers it on x86-64, which both unwinders follow.
 constexpr int kFramePointerRegister = 6;
@@ -77,7 +81,7 @@ int AccessMemory(unw_addr_space_t, unw_word_t address, unw_word_t* value, int wr
     *word = *value;
   } else if (OnOwnStack(address)) {
     *value = *word;
-  } else if (CopyMemory(gettid(), address, value, sizeof *value) != sizeof *value) {
+  } else if (CopyMemory(ThisThreadId(), address, value, sizeof *value) != sizeof *value) {
     return -UNW_EINVAL;
   }
   return 0;
@@ -114,15 +118,25 @@ bool StartWithoutPipe(void* library) {
   return setup.done;
 }
 
-const Unwinder* Load(bool host_is_python) {
+void* OpenLibunwind(bool host_is_python, bool hosts_own) {
+  // Globally, its _Unwind_* functions would displace those that exceptions rely on.
+  constexpr int kMode = RTLD_NOW | RTLD_LOCAL;
+  if (!hosts_own) {
+    if (void* bundled = dlopen((LibraryDirectory() + kBundledLibrary).c_str(), kMode)) {
+      return bundled;
+    }
+  }
   // Libraries are shared by name. A Python from conda that has yet to load its own liblzma would
-  // get the system's, which libunwind needs.
-  if (host_is_python && !IsLoaded("liblzma.so.5")) return nullptr;
+  // get the system's, which the system's libunwind needs.
+  if (!hosts_own && host_is_python && !IsLoaded("liblzma.so.5")) return nullptr;
+  return dlopen(kLibrary, kMode);
+}
+
+const Unwinder* Load(bool host_is_python) {
   // libunwind takes a lock so late in a thread's exit that ThreadSanitizer crashes on it.
   if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) return nullptr;
   const bool hosts_own = IsLoaded(kLibrary);
-  // Globally, its _Unwind_* functions would displace those that exceptions rely on.
-  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  void* library = OpenLibunwind(host_is_python, hosts_own);
   if (library == nullptr || (!hosts_own && !StartWithoutPipe(library))) return nullptr;
   Import(library, SYMBOL(UNW_ARCH_OBJ(getcontext)), libunwind.get_context);
   const bool whole = Import(library, "unw_backtrace", libunwind.backtrace) &&

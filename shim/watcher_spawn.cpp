@@ -1,40 +1,22 @@
 #include "shim/watcher_spawn.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-#include <cstdlib>
 #include <system_error>
 
 #include "hangsight/control.h"
 #include "hangsight/text.h"
 #include "shim/child_in_our_memory.h"
+#include "shim/library_directory.h"
 
 namespace hangsight::shim {
 namespace {
 
 constexpr size_t kStackBytes = 64 * 1024;
-
-std::string LibraryDirectory() {
-  Dl_info info{};
-  link_map* library = nullptr;
-  dladdr1(reinterpret_cast<void*>(&SpawnWatcher), &info, reinterpret_cast<void**>(&library),
-          RTLD_DL_LINKMAP);
-  // The loader's origin is absolute even if LD_PRELOAD was relative and the host has moved since.
-  std::array<char, PATH_MAX> path{};
-  if (library == nullptr || dlinfo(library, RTLD_DI_ORIGIN, path.data()) != 0) return "";
-  const std::string name = info.dli_fname;
-  std::string file = std::string(path.data()) + "/" + name.substr(name.rfind('/') + 1);
-  if (realpath(file.c_str(), path.data()) != nullptr) file = path.data();
-  return file.substr(0, file.rfind('/'));
-}
 
 // Both children run in our memory, which spares copying a huge address space and runs none of the
 // host's fork handlers. They may make system calls and nothing else, and only bare ones: a preload

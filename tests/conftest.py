@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.emulated import Emulated  # noqa: E402
 from harness.hosts import Host, cluster  # noqa: E402
 from harness.job import Job  # noqa: E402
 from harness.native_rank import NativeRank  # noqa: E402
@@ -22,6 +23,9 @@ EAGER_TO_STOP = {"HANGSIGHT_ACTION": "stop", "HANGSIGHT_GRACE": "1s"}
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=TESTS.parent / "build")
     parser.addoption("--sanitized-build", help="takes the product from build-asan or build-tsan")
+    parser.addoption("--installed", help="takes the product from this prefix")
+    parser.addoption("--arm-root", help="aarch64's libraries, to run --build-dir under qemu")
+    parser.addoption("--package-env", help="a virtual environment with auditwheel")
     parser.addoption("--torch-env", help="a virtual environment with PyTorch for CUDA 13")
     parser.addoption("--lightning-env", help="one with Lightning, to lay over that")
     parser.addoption("--nccl-env", action="append", help="one with another version of NCCL")
@@ -32,9 +36,12 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def product(request, tmp_path_factory):
+    build = request.config.getoption("--build-dir")
+    if arm_root := request.config.getoption("--arm-root"):
+        return Emulated(build, arm_root, tmp_path_factory.mktemp("emulated"))
     sanitized = request.config.getoption("--sanitized-build")
     sanitizer = Sanitizer(sanitized, tmp_path_factory.mktemp("sanitizer")) if sanitized else None
-    return Product(request.config.getoption("--build-dir"), sanitizer)
+    return Product(build, sanitizer, request.config.getoption("--installed"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,15 +52,16 @@ def own_network(request):
 
 
 @pytest.fixture(autouse=True)
-def no_sanitizer_report(request, product):
-    if product.sanitizer is None:
-        yield
-        return
+def skip_where_it_cannot_hold(request, product):
     for mark in request.node.iter_markers("not_under"):
-        if product.sanitizer.name in mark.args:
+        if product.runs_under in mark.args:
             pytest.skip(mark.kwargs["reason"])
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(product):
     yield
-    if reports := product.sanitizer.take_reports():
+    if product.sanitizer and (reports := product.sanitizer.take_reports()):
         pytest.fail("\n".join(reports), pytrace=False)
 
 
@@ -84,6 +92,11 @@ def python(request):
 
 
 @pytest.fixture
+def oldest_python(request):
+    return installed_python(request, "3.9")
+
+
+@pytest.fixture
 def free_threaded_python(request):
     return installed_python(request, "3.14t")
 
@@ -103,7 +116,8 @@ def host(tmp_path):
 def nodes(request, product, tmp_path, cleanup):
     """Makes that many nodes, or skips the test."""
     (tmp_path / "jobs").mkdir(exist_ok=True)
-    needed = [TESTS.parent, product.build, sys.prefix, sys.base_prefix, tmp_path / "jobs"]
+    needed = [TESTS.parent, product.build, product.prefix, tmp_path / "jobs"]
+    needed += [sys.prefix, sys.base_prefix]
     needed += filter(None, [request.config.getoption("--torch-env")])
     needed += [product.own_build, product.sanitizer.directory] if product.sanitizer else []
     shared = [Path(path).resolve() for path in needed]

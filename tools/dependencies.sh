@@ -105,6 +105,12 @@ need_test_tools() {
   need_python_tools
 }
 
+need_package_tools() {
+  need_packages git
+  need_venv package auditwheel==6.8.2 patchelf==0.19.3.0
+  package_tools=$venv
+}
+
 # The oldest that is supported and the newest, whose exports are compared with ours.
 need_other_nccls() {
   need_venv nccl-oldest --no-deps nvidia-nccl-cu11==2.14.3 nvidia-cuda-runtime-cu12==12.0.146

@@ -1,4 +1,4 @@
-# NOT RUN. The build's context is an installed hangsight, which must be able to run in BASE:
+# NOT RUN. The build's context is hangsight's unpacked tarball, and BASE needs glibc 2.28 or later:
 #   docker build -f Dockerfile --build-arg BASE=your-training-image -t watched /opt/hangsight
 #   docker run --gpus all --ipc host -v "$PWD:/work" watched torchrun --nproc-per-node gpu train.py
 #

@@ -18,7 +18,7 @@ set_target_properties(test_driver_audit PROPERTIES
 # For test_loader.py and test_unloading.py. Any further arguments are libraries that it links.
 function(add_loader_helper name source)
   add_library(test_${name} SHARED ${source}.cpp)
-  target_link_libraries(test_${name} PRIVATE ${ARGN} ${CMAKE_DL_LIBS} Threads::Threads)
+  target_link_libraries(test_${name} PRIVATE ${ARGN} nvidia_headers ${CMAKE_DL_LIBS} Threads::Threads)
   target_link_options(test_${name} PRIVATE LINKER:--no-as-needed)
   set_target_properties(test_${name} PROPERTIES SKIP_BUILD_RPATH ON
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -43,6 +43,11 @@ target_link_options(test_tiny_runtime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/tiny_runtime.map)
 add_loader_helper(late_caller_of_12 late_caller test_tiny_nccl test_tiny_runtime)
 add_loader_helper(late_caller late_caller test_tiny_nccl fakegpu_cudart)
+
+# Alone, these are what the loader's tests need.
+get_directory_property(loader_helpers BUILDSYSTEM_TARGETS)
+add_loader_helper(qemu_clone qemu_clone)
+add_custom_target(loader_helpers DEPENDS ${loader_helpers} test_qemu_clone)
 
 add_loader_helper(cost_counter cost_counter)
 add_loader_helper(graph_task graph_task)

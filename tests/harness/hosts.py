@@ -34,7 +34,8 @@ class Host:
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 words = (process / "cmdline").read_bytes().split(b"\0")
-                if words[1:2] == [b"watch"] and os.fsencode(self.own_workdir) in b" ".join(words):
+                # An emulator puts its own name first.
+                if b"watch" in words[1:3] and os.fsencode(self.own_workdir) in b" ".join(words):
                     pids.append(int(process.name))
         return pids
 

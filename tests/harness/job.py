@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -49,7 +48,7 @@ class Job:
         self.placement.append(host)
 
     def start_ranks(
-        self, function, size, per_rank=lambda rank: {}, prefix=(), python=sys.executable, **settings
+        self, function, size, per_rank=lambda rank: {}, prefix=(), python=None, **settings
     ):
         """Runs `function(rank)` in `size` processes, spread over the hosts in blocks.
 
@@ -69,7 +68,14 @@ class Job:
                 **settings,
                 **per_rank(rank),
             }
-            command = [*prefix, python, "-S", "-m", "harness.rank", self.program]
+            command = [
+                *prefix,
+                python or self.product.python,
+                "-S",
+                "-m",
+                "harness.rank",
+                self.program,
+            ]
             self.start(self.hosts[rank * len(self.hosts) // size], command, **variables)
 
     def at(self, label):

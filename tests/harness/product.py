@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from harness.mailbox import PATIENCE
@@ -12,13 +13,20 @@ TESTS = Path(__file__).resolve().parent.parent
 
 
 class Product:
-    def __init__(self, build, sanitizer=None):
+    """`prefix` is an install to take the executable and the library from."""
+
+    python = sys.executable
+    reads_python = True
+
+    def __init__(self, build, sanitizer=None, prefix=None):
         self.build = Path(build).resolve()
         self.sanitizer = sanitizer
+        self.runs_under = sanitizer.name if sanitizer else None
         # The stand-ins and the programs that play a job always come from the plain build.
         self.own_build = sanitizer.build if sanitizer else self.build
-        self.executable = self.own_build / "bin/hangsight"
-        self.library = self.own_build / "lib/libhangsight.so"
+        self.prefix = Path(prefix).resolve() if prefix else self.own_build
+        self.executable = self.prefix / "bin/hangsight"
+        self.library = self.prefix / "lib/libhangsight.so"
         self.stand_ins = self.build / "lib/fakegpu"
         # An NCCL and a driver that do nothing.
         self.empty_path = f"{self.build}/tests/empty:{self.library.parent}:{self.build}/tests"

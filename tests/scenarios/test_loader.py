@@ -4,7 +4,6 @@ import ctypes
 import os
 import shutil
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -57,7 +56,7 @@ def one_good_call_then_a_mismatch(r):
 def assert_mismatch_is_found(job):
     job.post("go")
     job.await_finding(kind="mismatch", culprits=[2], proven=True)
-    job.await_text(job.at("odd"))
+    job.await_text(job.at("odd") if job.product.reads_python else "100 x ")
 
 
 @pytest.mark.parametrize("route", ["handle", "default, local", "default, global", "program"])
@@ -302,7 +301,7 @@ def test_job_runs_beside_a_dlsym_that_goes_straight_to_glibc(launch, beside):
 
 
 def run_python(product, host, **settings):
-    command = [sys.executable, "-c", "import ctypes; print(ctypes.CDLL(None).abs(-7))"]
+    command = [product.python, "-c", "import ctypes; print(ctypes.CDLL(None).abs(-7))"]
     environment = product.environment(host, **settings)
     done = subprocess.run(host.wrap(command, environment), capture_output=True, text=True)
     return done.returncode, done.stdout, done.stderr
@@ -312,6 +311,7 @@ def test_dlsym_works_inside_the_first_malloc(product, host, beside):
     assert run_python(product, host, **beside("libtest_early_hooks.so")) == (0, "7\n", "")
 
 
+@pytest.mark.not_under("qemu", reason="the runtimes are this machine's")
 @pytest.mark.parametrize("runtime", ["libasan.so", "libtsan.so"])
 def test_dlsym_works_while_a_sanitizer_starts(product, host, beside, runtime):
     path = subprocess.check_output(["c++", f"-print-file-name={runtime}"], text=True).strip()

@@ -34,6 +34,7 @@ def test_lookup_at_exit_runs_no_constructor_again(product, host, helpers, nccls,
     assert (done.returncode, sorted(done.stderr.splitlines())) == (0, expected)
 
 
+@pytest.mark.not_under("qemu", reason="it does not map a library where another has been")
 @pytest.mark.parametrize("mode", [os.RTLD_LOCAL, os.RTLD_GLOBAL])
 def test_copy_found_during_its_unloading_is_forgotten(compare, helpers, product, tmp_path, mode):
     caller = product.build / "tests/libtest_linked_caller.so"

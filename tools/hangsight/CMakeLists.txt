@@ -60,7 +60,8 @@ add_layer(report
     calls_text.cpp cause.cpp json.cpp mismatch_cause.cpp places.cpp saved.cpp stacks_text.cpp
     reasons_text.cpp summary.cpp table.cpp text.cpp words.cpp
     advice_wording.cpp timing_wording.cpp html.cpp perfetto.cpp track_text.cpp
-  NEEDS hangsight_model nlohmann_json::nlohmann_json spdlog::spdlog)
+  NEEDS hangsight_model nlohmann_json::nlohmann_json
+    $<IF:$<BOOL:${HANGSIGHT_PORTABLE}>,spdlog_headers,spdlog::spdlog>)
 
 add_layer(net
   SOURCES acceptor.cpp cipher.cpp http.cpp interfaces.cpp link.cpp loop.cpp
@@ -88,9 +89,11 @@ add_layer(watcher
 add_executable(hangsight
   cli/check_host.cpp cli/check_program.cpp cli/doctor.cpp cli/dump.cpp cli/library.cpp
   cli/colour.cpp cli/saved_job.cpp cli/selection.cpp cli/linkage.cpp cli/live.cpp cli/main.cpp cli/run.cpp cli/supervisor.cpp)
-target_link_libraries(hangsight PRIVATE hangsight_watcher CLI11::CLI11)
+target_link_libraries(hangsight PRIVATE hangsight_watcher CLI11::CLI11 ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(hangsight PRIVATE HANGSIGHT_VERSION="${PROJECT_VERSION}"
   INSTALLED_LIB_FROM_BIN="${lib_from_bin}")
-
-install(TARGETS hangsight)
+# Old systems' C++ runtime is too old for this code. The bundled libraries still use that one.
+if(HANGSIGHT_PORTABLE)
+  target_link_options(hangsight PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
