@@ -35,7 +35,7 @@ void MarkPoller::Run() {
     bool busy = false;
     {
       std::unique_lock lock(mutex_);
-      wake_.wait_for(lock, rest, [this] { return stopping_ || woken_; });
+      wake_.WaitUntil(lock, now + rest, [this] { return stopping_ || woken_; });
       last_look = stopping_;
       busy = std::exchange(woken_, false);
     }
@@ -50,7 +50,7 @@ void MarkPoller::Wake() {
     const std::lock_guard lock(mutex_);
     woken_ = true;
   }
-  wake_.notify_one();
+  wake_.Notify();
 }
 
 void MarkPoller::Stop() {
@@ -58,7 +58,7 @@ void MarkPoller::Stop() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
+  wake_.Notify();
   if (started_) WaitBriefly([this] { return stopped_.load(); });
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 
 #include "shim/registry.h"
+#include "shim/steady_condition.h"
 
 namespace hangsight::shim {
 
@@ -29,7 +29,7 @@ class MarkPoller {
   std::atomic<bool> started_ = false;
   std::atomic<bool> stopped_ = false;
   std::mutex mutex_;
-  std::condition_variable wake_;
+  SteadyCondition wake_;
   bool stopping_ = false;
   bool woken_ = false;
 };

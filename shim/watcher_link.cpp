@@ -58,7 +58,7 @@ bool WatcherLink::Connect() {
   // Binding the name elects the one process that starts the watcher. The others can queue on it.
   vacancy_ = PacketSocket();
   if (bind(vacancy_.get(), address_.get(), address_.size) != 0 ||
-      listen(vacancy_.get(), SOMAXCONN) != 0) {
+      listen(vacancy_.get(), kLongestBacklog) != 0) {
     vacancy_.Close();
   }
   return connect(socket_.get(), address_.get(), address_.size) == 0;

@@ -7,6 +7,7 @@
 
 #include "hangsight/contact.h"
 #include "hangsight/settings.h"
+#include "hangsight/system_calls.h"
 
 namespace hangsight {
 
@@ -23,7 +24,7 @@ inline int OpenListener(Contact& contact, PortRange ports) {
     contact.port = static_cast<uint16_t>(port);
     SocketAddress address = AddressOf(contact);
     socklen_t size = address.size();
-    if (bind(fd, &address.generic, size) == 0 && listen(fd, SOMAXCONN) == 0 &&
+    if (bind(fd, &address.generic, size) == 0 && listen(fd, kLongestBacklog) == 0 &&
         getsockname(fd, &address.generic, &size) == 0) {
       contact.port = ContactAt(address).port;
       // Connections inherit this. Those of a killed watcher then do not keep the next off its port.

@@ -14,6 +14,9 @@
 
 namespace hangsight {
 
+// As many waiting connections as the kernel allows. Old headers' SOMAXCONN is only 128.
+inline constexpr int kLongestBacklog = 65535;
+
 inline pid_t ThisThreadId() {
   return static_cast<pid_t>(syscall(SYS_gettid));
 }

@@ -49,6 +49,7 @@ get_directory_property(loader_helpers BUILDSYSTEM_TARGETS)
 add_loader_helper(qemu_clone qemu_clone)
 add_custom_target(loader_helpers DEPENDS ${loader_helpers} test_qemu_clone)
 
+add_loader_helper(clock_ahead clock_ahead)
 add_loader_helper(cost_counter cost_counter)
 add_loader_helper(graph_task graph_task)
 set_target_properties(test_graph_task PROPERTIES OUTPUT_NAME torch_cpu)

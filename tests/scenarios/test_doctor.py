@@ -126,8 +126,9 @@ def test_what_is_no_program(doctor, product, tmp_path):
 
 def test_denied_stack_reading(product, host, tmp_path):
     # A program that its user cannot read may not be inspected by that user either.
-    unreadable = shutil.copy(product.executable, tmp_path)
-    shutil.copy(product.library, tmp_path)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "lib").symlink_to(product.library.parent)
+    unreadable = shutil.copy(product.executable, tmp_path / "bin")
     os.chmod(unreadable, 0o111)
     powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
     command = [*powerless, "env", unreadable, "doctor"]

@@ -139,8 +139,12 @@ def test_waiting_for_input_is_told_from_sleeping(launch, probe):
         threading.Thread(target=time.sleep, args=[1e6]).start()
         read_batch()
 
-    inspection = probe.await_main_thread("read_batch", "IO")
-    assert "IDLE" in [each["activity"] for each in inspection["threads"] if each["python"]]
+    probe.await_main_thread("read_batch", "IO")
+    probe.await_inspection(
+        lambda seen: (
+            {each["activity"] for each in seen["threads"] if each["python"]} == {"IO", "IDLE"}
+        )
+    )
 
 
 def test_thread_that_advances_is_moving(launch, probe):

@@ -1,6 +1,7 @@
 #include "net/acceptor.h"
 
 #include "hangsight/control.h"
+#include "hangsight/system_calls.h"
 
 namespace hangsight {
 
@@ -42,7 +43,7 @@ bool Acceptor::TakeBatch() {
 int OpenLocalListener(std::string_view name) {
   const control::AbstractAddress address(name);
   const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (fd < 0 || (bind(fd, address.get(), address.size) == 0 && listen(fd, SOMAXCONN) == 0)) {
+  if (fd < 0 || (bind(fd, address.get(), address.size) == 0 && listen(fd, kLongestBacklog) == 0)) {
     return fd;
   }
   const int error = errno;
