@@ -15,11 +15,19 @@ execute_process(COMMAND ${Python_EXECUTABLE} ${package_tools}/toolchain.py ${too
   COMMAND_ERROR_IS_FATAL ANY)
 file(GLOB CMAKE_CXX_COMPILER ${toolchain}/bin/*-conda-linux-gnu-g++)
 
-# The host's libraries may need a newer glibc, and an active environment's flags lead to them.
-list(PREPEND CMAKE_PREFIX_PATH ${toolchain})
+# The host's libraries may need a newer glibc or differ from these, and the variables of a conda
+# environment or a cluster's modules lead to them.
+set(CMAKE_PREFIX_PATH ${toolchain})
+set(CMAKE_FIND_USE_CMAKE_ENVIRONMENT_PATH OFF)
 set(CMAKE_FIND_USE_CMAKE_SYSTEM_PATH OFF)
-unset(ENV{CXXFLAGS})
-unset(ENV{LDFLAGS})
+set(CMAKE_FIND_USE_PACKAGE_ROOT_PATH OFF)
+set(without_host ${CMAKE_COMMAND} -E env)
+foreach(variable CXXFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH)
+  unset(ENV{${variable}})
+  list(APPEND without_host --unset=${variable})
+endforeach()
+list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER ${without_host})
+list(PREPEND CMAKE_CXX_LINKER_LAUNCHER ${without_host})
 
 # Call it last, since it changes what the rules before it have installed.
 function(install_bundled_libraries)

@@ -92,11 +92,6 @@ def python(request):
 
 
 @pytest.fixture
-def oldest_python(request):
-    return installed_python(request, "3.9")
-
-
-@pytest.fixture
 def free_threaded_python(request):
     return installed_python(request, "3.14t")
 

@@ -35,13 +35,30 @@ def git_url(tmp_path_factory):
     return f"git+{repository.as_uri()}@{run(*git, 'rev-parse', 'HEAD').strip()}"
 
 
+def plant_wrong_headers(venv):
+    """Where PyTorch's packages and a cluster's modules have theirs. Returns the modules' variables."""
+    (packages,) = venv.glob("lib/*/site-packages")
+    module = venv.parent / "module"
+    headers = [packages / "nvidia/nccl/include/nccl.h", packages / "nvidia/cu13/include/cuda.h"]
+    headers += [module / "include" / name for name in ("cuda.h", "nccl.h", "sodium.h")]
+    for header in headers:
+        header.parent.mkdir(parents=True, exist_ok=True)
+        header.write_text("#error not the build's own header\n")
+    return {
+        **dict.fromkeys(["CMAKE_PREFIX_PATH", "CUDA_HOME", "NCCL_HOME"], module),
+        "CPATH": module / "include",
+        "CXXFLAGS": f"-I{module}/include",
+    }
+
+
 @pytest.fixture(scope="session")
 def from_git(package_env, git_url, tmp_path_factory):
     """A virtual environment into which pip has installed that URL, and the wheel that it built."""
     directory = tmp_path_factory.mktemp("from-git")
     venv, cache = directory / "venv", directory / "cache"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/pip", "install", "--cache-dir", cache, git_url], check=True)
+    install = [venv / "bin/pip", "install", "--cache-dir", cache, git_url]
+    subprocess.run(install, check=True, env={**os.environ, **plant_wrong_headers(venv)})
     (built,) = cache.glob("wheels/**/hangsight-*.whl")
     wheel = Path(shutil.move(built, directory))
     shutil.rmtree(cache)

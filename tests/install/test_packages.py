@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -9,10 +11,12 @@ import pytest
 
 from harness.hosts import run
 from harness.job import Job, family
-from harness.product import Product
+from harness.product import TESTS, Product
 
 # What manylinux_2_28 lets a wheel take from the system, of all that we might.
-FROM_THE_SYSTEM = re.compile(r"(ld|ld-linux.*|lib(c|dl|m|pthread|rt|gcc_s|stdc\+\+))[-.]")
+FROM_THE_SYSTEM = re.compile(
+    r"(ld|ld-linux.*|lib(c|dl|m|pthread|rt|gcc_s|nss_\w+|resolv|stdc\+\+))[-.]"
+)
 
 
 def libraries_of(pid):
@@ -23,13 +27,13 @@ def libraries_of(pid):
 def diagnose(product, other_machine, tmp_path, cleanup):
     """Checks the verdict of the install at a prefix, and returns the job, which still hangs."""
 
-    def with_install_at(prefix):
+    def with_install_at(prefix, preload=None):
         program = shutil.copy(product.build / "examples/skipped_collective", tmp_path)
         stand_ins = shutil.copytree(product.stand_ins, tmp_path / "stand-ins", symlinks=True)
         job = Job(Product(tmp_path, prefix=prefix), tmp_path / "job", [other_machine])
         cleanup.callback(job.stop)
         command = [prefix / "bin/hangsight", "run", "--", program]
-        job.start(other_machine, command, LD_PRELOAD=None, LD_LIBRARY_PATH=stand_ins)
+        job.start(other_machine, command, LD_PRELOAD=preload, LD_LIBRARY_PATH=stand_ins)
         job.await_finding(kind="diverged", culprits=[2], proven=True)
         job.await_text("skipped an all_reduce at skipped_collective.cpp:")
         return job
@@ -54,11 +58,10 @@ def test_pip_installs_from_a_git_url(from_git, diagnose):
     assert_self_contained(diagnose(venv), venv)
 
 
-def test_wheel_installs_for_another_python_and_uninstalls(
-    packages, oldest_python, diagnose, tmp_path
-):
+@pytest.mark.parametrize("python", ["own", "3.9"], indirect=True)
+def test_wheel_installs_for_any_python_and_uninstalls(packages, python, diagnose, tmp_path):
     venv = tmp_path / "venv"
-    run(oldest_python, "-m", "venv", venv)
+    run(python, "-m", "venv", venv)
     before = {path for path in venv.rglob("*") if path.is_file()}
     run(venv / "bin/pip", "install", "--no-index", packages(".whl"))
     assert_self_contained(diagnose(venv), venv)
@@ -94,6 +97,29 @@ def test_cmake_installs_what_works_without_its_build_tree(product, diagnose, tmp
     assert (
         tmp_path / "prefix/share/hangsight/clusters/slurm-task-prolog.sh"
     ).stat().st_mode & 0o100
+
+
+def test_portable_build_passes_scenarios(from_git, product, tmp_path):
+    """Its compiler, its libraries and the headers of its glibc are not those of the other tests."""
+    scenarios = [TESTS / f"scenarios/test_{name}.py" for name in ("loader", "mismatch")]
+    options = [
+        f"--installed={from_git[0]}",
+        f"--build-dir={product.build}",
+        f"--basetemp={tmp_path}",
+    ]
+    pytest_ = [sys.executable, "-m", "pytest", "--numprocesses=4", "-m", "not alone"]
+    assert subprocess.run([*pytest_, *options, *scenarios]).returncode == 0
+
+
+def test_proof_does_not_wait_for_the_wall_clock(from_git, product, diagnose, tmp_path):
+    diagnose(from_git[0], shutil.copy(product.build / "tests/libtest_clock_ahead.so", tmp_path))
+
+
+def test_backlog_is_not_that_of_old_headers(from_git, diagnose):
+    (watcher,) = diagnose(from_git[0]).watchers()
+    listeners = [line for line in run("ss", "-Hltnp").splitlines() if f"pid={watcher}," in line]
+    allowed = min(65535, int(Path("/proc/sys/net/core/somaxconn").read_text()))
+    assert {int(line.split()[2]) for line in listeners} == {allowed}
 
 
 def test_bundled_libraries_come_before_those_of_the_job(from_git, host, tmp_path):

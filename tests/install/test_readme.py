@@ -50,12 +50,16 @@ def test_commands_lead_to_the_report_that_is_shown(
     job.product = Product(product.build, prefix=venv)
     job.start(host, ["sh", "-c", start], **settings)
     (shown,) = [without_particulars(text) for language, text in BLOCKS if not language]
-    job.wait_until(lambda: shown in without_particulars(job.output()), shown)
+    *verdict, stopping, details = shown.splitlines(keepends=True)
+    # What is printed first may lack a rank that is late, so the saved report is compared.
+    job.wait_until(lambda: "".join(verdict) in without_particulars(job.saved_text()), verdict)
+    job.await_text(stopping.strip())
+    assert details in without_particulars(job.output())
 
     for command in later:
         job.start(host, ["sh", "-c", command], **settings)
         job.wait_until(lambda: job.processes[-1].poll() is not None, command)
     # A dump's status says that there is a finding.
     assert [process.returncode for process in job.processes[1:]] == [1, 1]
-    assert job.output().count("skipped an all_gather at train.py:20") >= 2
+    assert verdict[0] in without_particulars((job.directory / "output-1").read_text())
     assert "train.py" in (host.workdir / "hang.html").read_text()

@@ -25,6 +25,11 @@ Description: names the rank and source line that hang a multi-GPU job
  reports. Installing it does not turn it on for any job.
 """
 
+COPYRIGHT = """\
+hangsight is under the Apache License 2.0: see /usr/share/hangsight/LICENSE.
+For the libraries that it bundles, see /usr/share/hangsight/licenses/NOTICE.
+"""
+
 
 def tag_as_manylinux(wheel: Path, machine: str, directory: Path) -> Path:
     """Fails if anything in the wheel needs more than such a system has."""
@@ -55,6 +60,8 @@ def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def write_deb(root: Path, version: str, machine: str, directory: Path) -> None:
+    (root / "usr/share/doc/hangsight").mkdir(parents=True)
+    (root / "usr/share/doc/hangsight/copyright").write_text(COPYRIGHT)
     size = sum(file.stat().st_size for file in root.rglob("*") if file.is_file())
     control = CONTROL.format(
         version=version, architecture=DEBIAN_ARCHITECTURES[machine], kibibytes=size // 1024

@@ -13,9 +13,10 @@ COMPILED_IN = ["asio", "cli11", "fmt", "nlohmann_json", "spdlog", "xxhash"]
 UNWINDER = "libhangsight-unwind.so"
 
 NOTICE = """\
-hangsight includes these packages of conda-forge's, which has their sources and build recipes.
-Their licences are in the directories beside this file. Those that are not compiled in are shared
-libraries in lib/hangsight, which you may replace.
+hangsight includes these packages of conda-forge's. Their licences are in the directories beside
+this file. Each package holds its build recipe and patches, and names its source. That of elfutils
+is at https://sourceware.org/elfutils/ftp/. Those that are not compiled in are shared libraries in
+lib/hangsight, which you may replace.
 
 GCC's libstdc++: GPL-3.0-only WITH GCC-exception-3.1, compiled in
 """

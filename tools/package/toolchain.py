@@ -8,17 +8,17 @@ from pathlib import Path
 import rattler
 
 PACKAGES = [
-    "gxx_impl_{platform} 14.*",
+    "gxx_impl_{platform} 14.3.*",
     "sysroot_{platform} 2.28.*",
-    "patchelf",
+    "patchelf 0.19.*",
     "asio 1.36.*",
-    "cli11 2.*",
-    "elfutils >=0.191",
+    "cli11 2.7.*",
+    "elfutils 0.191.*",
     # Later builds need a newer libstdc++ than manylinux_2_28 promises.
     "libprotobuf 3.15.*",
-    "libsodium 1.*",
+    "libsodium 1.0.22.*",
     "libunwind 1.6.*",
-    "nlohmann_json 3.*",
+    "nlohmann_json 3.12.*",
     "spdlog 1.17.*",
     "xxhash 0.8.*",
 ]
