@@ -36,7 +36,7 @@ def git_url(tmp_path_factory):
 
 
 def plant_wrong_headers(venv):
-    """Where PyTorch's packages and a cluster's modules have theirs. Returns the modules' variables."""
+    """Where PyTorch's packages and cluster modules have theirs. Returns a module's variables."""
     (packages,) = venv.glob("lib/*/site-packages")
     module = venv.parent / "module"
     headers = [packages / "nvidia/nccl/include/nccl.h", packages / "nvidia/cu13/include/cuda.h"]
