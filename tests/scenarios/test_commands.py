@@ -65,7 +65,10 @@ def test_dump_writes_json_to_a_file(hangsight, host, saved_file):
         "reduction": "sum",
         "site": "scenario.py:2",
     }
-    assert_could_not_look(hangsight("dump", saved_file, "-o", "no/such"), "cannot write to no/such")
+    assert_could_not_look(
+        hangsight("dump", saved_file, "-o", "no/such"),
+        "cannot write to no/such: No such file or directory; try -o with another path",
+    )
     assert_could_not_look(hangsight("dump", saved_file, "-o", saved_file), "will not write")
 
 

@@ -61,6 +61,18 @@ def test_other_failures_are_not_requeued(slurm):
         assert record["ExitCode"] not in ("86:0", "87:0")
 
 
+def test_dump_sees_the_whole_job_from_any_node_through_srun(slurm):
+    cluster = slurm(2)
+    job = cluster.submit(*REQUEUE, "healthy")
+    cluster.wait(lambda: "watching 4 of 4 ranks on 2 nodes" in cluster.output(job), "its notice")
+    for node in ("node0", "node1"):
+        srun = ["srun", "--overlap", "--jobid", job, "-N", "1", "-n", "1", f"--nodelist={node}"]
+        shown = cluster.run(*srun, "/opt/hangsight/bin/hangsight", "dump")
+        assert "4 ranks on 2 nodes, no findings" in shown
+    cluster.machines.job.post("go")
+    assert cluster.finish(job)["ExitCode"] == "0:0", cluster.logs()
+
+
 @pytest.mark.parametrize("template", ["pyxis.sbatch", "apptainer.sbatch"])
 def test_slurm_accepts_the_container_templates(slurm, template):
     slurm(2).run("sbatch", "--test-only", TEMPLATES / template, "image", "train.py")

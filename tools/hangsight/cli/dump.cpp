@@ -153,8 +153,9 @@ void Write(const std::string& text, const std::string& path) {
   std::ofstream file;
   if (to_file) file.open(path, std::ios::binary);
   if (!((to_file ? file : std::cout) << text << std::flush)) {
-    throw std::system_error(errno, std::generic_category(),
-                            "cannot write to " + (to_file ? Printable(path) : "standard output"));
+    const std::string cause = std::generic_category().message(errno);
+    throw std::runtime_error(fmt::format("cannot write to {}: {}; try -o with another path",
+                                         to_file ? Printable(path) : "standard output", cause));
   }
 }
 
