@@ -3,8 +3,8 @@
 #
 # A job that uses NCCL prints "hangsight: watching ..." on stderr, and any other prints nothing.
 # Reports go to hangsight-reports in the job's working directory. Nothing is stopped unless the
-# user sets HANGSIGHT_ACTION=stop. Then status 86 is a proven hang (do not retry for ever) and 87
-# is hardware (retry elsewhere).
+# user sets HANGSIGHT_ACTION=stop. Then status 86 is a proven hang (do not retry for ever). With
+# HANGSIGHT_HARDWARE_LIMIT too, 87 is hardware (retry elsewhere).
 #
 # /opt/hangsight is a link to one version. Repoint it to roll back, or remove it to turn this off.
 
