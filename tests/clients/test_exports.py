@@ -50,13 +50,15 @@ def test_every_export_is_classified_and_we_export_no_other(product, nccl_exports
     assert exports(product.library) == nccl_exports - unwrapped
 
 
-def test_our_declarations_agree_with_the_newest_header(request, torch_env, nccl_exports):
+def test_our_declarations_agree_with_the_newest_header(request, product, nccl_exports):
     newest = Path(request.config.getoption("--nccl-env")[-1])
     (nccl_headers,) = newest.glob("lib/*/site-packages/nvidia/nccl/include")
-    (cuda_headers,) = torch_env.glob("lib/*/site-packages/nvidia/cu13/include")
+    # The build's, since PyTorch's packages lack some.
+    cache = (product.build / "CMakeCache.txt").read_text()
+    (cuda_headers,) = re.findall(r"^CUDA_INCLUDE_DIR:\w+=(.*)", cache, re.MULTILINE)
     assert "ncclAllReduceConfig" in (nccl_headers / "nccl.h").read_text()
     compiler = ["g++", "-fsyntax-only", "-xc++", f"-I{nccl_headers}", f"-I{cuda_headers}"]
-    subprocess.run([*compiler, TESTS.parent / "shim/nccl_api.h"], check=True)
+    subprocess.run([*compiler, f"-I{cuda_headers}/cccl", TESTS.parent / "shim/nccl_api.h"], check=True)
 
 
 @pytest.mark.parametrize("major", [12, 13])
