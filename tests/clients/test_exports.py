@@ -58,7 +58,8 @@ def test_our_declarations_agree_with_the_newest_header(request, product, nccl_ex
     (cuda_headers,) = re.findall(r"^CUDA_INCLUDE_DIR:\w+=(.*)", cache, re.MULTILINE)
     assert "ncclAllReduceConfig" in (nccl_headers / "nccl.h").read_text()
     compiler = ["g++", "-fsyntax-only", "-xc++", f"-I{nccl_headers}", f"-I{cuda_headers}"]
-    subprocess.run([*compiler, f"-I{cuda_headers}/cccl", TESTS.parent / "shim/nccl_api.h"], check=True)
+    compiler.append(f"-I{cuda_headers}/cccl")
+    subprocess.run([*compiler, TESTS.parent / "shim/nccl_api.h"], check=True)
 
 
 @pytest.mark.parametrize("major", [12, 13])
